@@ -1,0 +1,17 @@
+"""Linear estimators and their error, in pure-functional JAX."""
+
+import os as _os
+
+import jax as _jax
+
+# jit narrows float64 before a library sees it, and a scoped switch breaks under jit and grad.
+if "JAX_ENABLE_X64" not in _os.environ:
+    _jax.config.update("jax_enable_x64", True)
+
+from jaxreg.base.results import Fit, Risk
+from jaxreg.base.status import FitWarning, Status
+from jaxreg.core.compress import compress
+from jaxreg.estimators.fitting import fit, path, predict
+from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
+from jaxreg.estimators.ridge import OLS, Ridge
+from jaxreg.theory.risk import oracle, risk

@@ -1,0 +1,1 @@
+"""Records, shape aliases, checks, status and tables. Imports nothing else from jaxreg."""

@@ -1,0 +1,119 @@
+"""Array helpers that serve NumPy and JAX alike, so that each kernel is written once."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.shapes import Floats, Matrix, PerColumn, Square
+
+_INVERSE_LEAF = 64
+
+
+def namespace(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray | np.generic) else jnp
+
+
+def matmul(left: Any, right: Any) -> Floats:
+    """The only product in jaxreg: a GPU would otherwise multiply float32 with three digits."""
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return left @ right
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def frozen(tree: Any) -> Any:
+    """The same values, with no derivative."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
+
+
+def epsilon(array: Any) -> float:
+    return float(np.finfo(array.dtype).eps)
+
+
+def tolerance(array: Any) -> float:
+    """The relative error that jaxreg promises for coefficients of this precision."""
+    return 1e-11 if array.dtype == np.float64 else 1e-4
+
+
+def reciprocal(values: Any) -> Floats:
+    """1/x, and 0 where x is 0, with finite derivatives there."""
+    xp = namespace(values)
+    return (values != 0) / xp.where(values != 0, values, 1)
+
+
+def poison(bad: Any, values: Any) -> Floats:
+    """NaN where `bad`. A product, since a plain `where` would leave a derivative of 0."""
+    return values * namespace(values).where(bad, np.nan, 1).astype(values.dtype)
+
+
+def sum_squares(values: Any) -> Floats:
+    """Down the first axis."""
+    if isinstance(values, np.ndarray):
+        return np.einsum("i...,i...->...", values, values)
+    return (values * values).sum(0)
+
+
+def squares_are_safe(magnitude: Any) -> Any:
+    """Whether the square of this size, and its rounding error, stay far inside the float range."""
+    limit = float(np.finfo(magnitude.dtype).max) ** 0.3
+    return (magnitude < limit) & (magnitude > 1 / limit)
+
+
+def column_norms(matrix: Matrix) -> PerColumn:
+    """Euclidean norms, also of columns whose squares overflow or underflow."""
+    xp = namespace(matrix)
+    if xp is np:
+        norms: Any = np.sqrt(sum_squares(matrix))
+        unsafe = ~squares_are_safe(norms)
+        norms[unsafe] = np.hypot.reduce(matrix[:, unsafe], axis=0, initial=0)
+        return norms
+    largest = frozen(abs(matrix).max(0))
+    return largest * xp.sqrt(sum_squares(matrix * reciprocal(largest)))
+
+
+def unit_diagonal(matrix: Square, scale: PerColumn) -> Square:
+    """`matrix` with its rows and columns multiplied by `scale`, and its diagonal set to 1."""
+    scaled: Any = matrix * scale
+    scaled *= scale[:, None]
+    if isinstance(scaled, np.ndarray):
+        np.fill_diagonal(scaled, 1)
+        return scaled
+    return jnp.where(jnp.eye(len(scale), dtype=bool), 1, scaled)
+
+
+def cholesky(matrix: Square) -> Square:
+    """The upper factor, NaN where there is none."""
+    if not isinstance(matrix, np.ndarray):
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False).T
+    try:
+        return np.linalg.cholesky(matrix.T).T
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+def invert_triangle(upper: Square) -> Square:
+    if not isinstance(upper, np.ndarray):
+        return jax.lax.linalg.triangular_solve(upper, jnp.eye(len(upper), dtype=upper.dtype), left_side=True)
+    # NumPy has no triangular solve, and SciPy's runs in a second BLAS whose threads fight NumPy's.
+    if not upper.diagonal().all() or not np.isfinite(upper.diagonal()).all():
+        return np.full_like(upper, np.nan)
+    inverse = np.zeros_like(upper)
+    _invert_by_halves(upper, inverse)
+    return inverse
+
+
+def _invert_by_halves(upper: Any, out: Any) -> None:
+    if len(upper) <= _INVERSE_LEAF:
+        out[...] = np.linalg.inv(upper)
+        return
+    half = len(upper) // 2
+    _invert_by_halves(upper[:half, :half], out[:half, :half])
+    _invert_by_halves(upper[half:, half:], out[half:, half:])
+    out[:half, half:] = -(out[:half, :half] @ upper[:half, half:]) @ out[half:, half:]
+
+
+def finite_or_zero(values: Any) -> Floats:
+    """For LAPACK's iterative routines, which may raise or never return on NaN and infinity."""
+    xp = namespace(values)
+    return xp.where(xp.isfinite(values), values, 0)

@@ -1,0 +1,132 @@
+"""From whatever a user passes to checked numeric arrays."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.shapes import ArrayLike, Floats
+from jaxreg.base.tracing import is_traced
+
+_DLPACK_CPU = 1
+_NOT_NUMBERS = {
+    "c": "complex numbers. Fit the real and imaginary parts as separate columns or targets",
+    "U": "text. Convert it to numbers or indicator columns",
+    "S": "text. Convert it to numbers or indicator columns",
+    "T": "text. Convert it to numbers or indicator columns",
+    "M": "dates. Convert them to numbers, such as days since a start",
+    "m": "durations. Convert them to numbers, such as seconds",
+}
+
+
+def as_numbers(value: ArrayLike, name: str) -> Any:
+    """A NumPy or JAX array of real numbers or booleans, not copied and not yet cast."""
+    if isinstance(value, jax.Array) or type(value) is np.ndarray:
+        array = value
+    else:
+        array = _convert(value, name)
+    kind = array.dtype.kind
+    if kind in "fiub" or array.dtype == jnp.bfloat16:
+        return array
+    if kind == "O" and any(isinstance(item, str | bytes) for item in array.flat):
+        kind = "U"
+    held = _NOT_NUMBERS.get(kind, f"values of type {array.dtype}, such as None. Convert them to floats")
+    raise ValueError(f"{name} must hold real numbers, but holds {held}.")
+
+
+def _convert(value: Any, name: str) -> Any:
+    if value is None:
+        raise ValueError(f"{name} is missing: it must be an array of numbers, not None.")
+    if isinstance(value, np.ma.MaskedArray):
+        raise ValueError(f"{name} is a masked array. Drop or fill the masked entries, and pass a plain array.")
+    if hasattr(value, "todense") or getattr(value, "is_sparse", False) is True:
+        raise ValueError(f"{name} is sparse, and jaxreg needs dense arrays. Pass {name}.todense().")
+    if isinstance(value, list | tuple):
+        if any(isinstance(item, np.ma.MaskedArray) for item in value):
+            return _convert(np.ma.masked, name)
+        try:
+            return np.asarray(value)
+        except jax.errors.TracerArrayConversionError:
+            return jnp.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is ragged: its rows must all have the same length.") from error
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        return np.from_dlpack(value) if value.__dlpack_device__()[0] == _DLPACK_CPU else jnp.from_dlpack(value)
+    return np.asarray(value)
+
+
+def working_dtype(**given: tuple[ArrayLike, Any]) -> np.dtype:
+    """float32 if all the data are float32 or narrower, else float64. Takes (as passed, as converted) pairs."""
+    if jax.config.jax_enable_x64:
+        narrow = all(array.dtype.kind not in "iub" and array.dtype.itemsize <= 4 for _, array in given.values())
+        return np.dtype(np.float32 if narrow else np.float64)
+    for name, (passed, array) in given.items():
+        if array.dtype == np.float64 and not isinstance(passed, list | tuple | numbers.Number):
+            raise ValueError(
+                f"{name} is float64, but JAX's 64-bit mode is off, so it would lose half its digits. "
+                f"Unset JAX_ENABLE_X64, or convert with {name}.astype('float32')."
+            )
+    return np.dtype(np.float32)
+
+
+def cast(array: Any, dtype: np.dtype) -> Floats:
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def as_floats(value: ArrayLike, name: str, dtype: np.dtype) -> Floats:
+    """A finite array in the working precision."""
+    array = as_numbers(value, name)
+    require_finite(array, name)
+    return cast(array, dtype)
+
+
+def as_nonnegative(value: ArrayLike, name: str, dtype: np.dtype) -> Floats:
+    if type(value) is float and 0 <= value < 1e38:  # The usual lam, which small fits cannot afford to scan.
+        return np.asarray(value, dtype)  # type: ignore[return-value]
+    array = as_floats(value, name, dtype)
+    values = peek(array)
+    if values is not None:
+        _refuse(values < 0, values, name, "must not be negative")
+    return array
+
+
+def as_matrix(array: Any, name: str) -> Any:
+    """A vector is one column."""
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must be a vector or a matrix, but has shape {array.shape}.")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(value)
+
+
+def peek(array: Any) -> np.ndarray | None:
+    """The values, unless `jit` or `vmap` hides them."""
+    if is_traced(array):
+        array = array.to_concrete_value()
+    return None if array is None else np.asarray(array)
+
+
+def require_finite(array: Any, name: str) -> None:
+    values = None if array.dtype.kind in "iub" else peek(array)
+    # The extremes show NaN and infinity without a mask the size of the data.
+    if values is not None and values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        _refuse(~np.isfinite(values), values, name, "must be finite")
+
+
+def _refuse(bad: np.ndarray, values: np.ndarray, name: str, rule: str) -> None:
+    if not bad.any():
+        return
+    index = np.unravel_index(bad.argmax(), bad.shape)
+    value = "NaN" if np.isnan(values[index]) else "infinity" if np.isinf(values[index]) else values[index]
+    if not index:
+        raise ValueError(f"{name} {rule}, but is {value}.")
+    axes = ["row", "column"] if bad.ndim == 2 or name in ("X", "y", "weights") else ["position"] * bad.ndim
+    place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
+    others = f", and {bad.sum() - 1} more such values" if bad.sum() > 1 else ""
+    raise ValueError(f"{name} {rule}, but has {value} at {place} (counting from 0){others}.")

@@ -1,0 +1,70 @@
+"""What the public functions return."""
+
+from jaxreg.base.record import record
+from jaxreg.base.shapes import Count, Floats
+from jaxreg.base.status import Status
+
+
+@record
+class History:
+    """One entry per step of an iterative fit, from the start. Under `jit`, steps not taken are NaN.
+
+    Attributes:
+        objective: The ridge objective, `RSS + penalty`.
+        gradient: The norm of its gradient, relative to that at zero.
+        distance: The relative distance to the closed-form solution.
+    """
+
+    objective: Floats
+    gradient: Floats
+    distance: Floats
+
+
+@record
+class Fit:
+    """A fitted linear model, in the units of the data. From `path`, each field has a leading grid axis.
+
+    Attributes:
+        coef: The slopes: `(p,)` if y was a vector, else `(p, targets)`.
+        intercept: One per target; 0 with `intercept=False`.
+        rss: The weighted residual sum of squares of each target.
+        df: Effective degrees of freedom, the intercept included.
+        rank: The rank of X, after centring if there is an intercept.
+        lam: The penalty's values.
+        status: Flags; see `Status`.
+        steps: The steps that an iterative estimator took.
+        history: Its progress, if asked for.
+    """
+
+    coef: Floats
+    intercept: Floats
+    rss: Floats
+    df: Floats
+    rank: Count
+    lam: Floats
+    status: Status
+    steps: Count | None = None
+    history: History | None = None
+
+
+@record
+class Risk:
+    """The error of an estimator: `mse = bias2 + variance`.
+
+    Attributes:
+        bias2: Squared bias.
+        variance: Variance.
+        mse: Mean squared error.
+        bias: The signed bias of each coefficient, prediction or contrast, never summed.
+        noise: For predictions, the variance of a new observation.
+        prediction_error: For predictions, `noise + mse`.
+        mcse: For a simulated risk, the Monte Carlo standard error of each field.
+    """
+
+    bias2: Floats
+    variance: Floats
+    mse: Floats
+    bias: Floats
+    noise: Floats | None = None
+    prediction_error: Floats | None = None
+    mcse: "Risk | None" = None

@@ -1,0 +1,101 @@
+"""What went wrong in a fit, as flags that survive `jit` and `vmap`."""
+
+import enum
+import os
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxreg.base.arrays import namespace
+from jaxreg.base.record import record
+from jaxreg.base.shapes import Count, Flag
+from jaxreg.base.tracing import is_traced
+
+
+class FitWarning(UserWarning):
+    """An eager call returned a usable result that carries a flag."""
+
+
+class Trouble(enum.IntFlag):
+    invalid_input = 1
+    rank_deficient = 2
+    not_converged = 4
+
+
+_ADVICE = {
+    Trouble.rank_deficient: (
+        "X is rank deficient: some columns are constant or collinear, or there are too few rows. These are "
+        "the minimum-norm coefficients; ask for them with Ridge(0.0), or use a positive lam."
+    ),
+    Trouble.not_converged: (
+        "the iterations did not converge to the ridge solution. Raise max_steps, change the optimizer or its "
+        "learning rate, or use Ridge. Decoupled decay, as in AdamW, is not ridge and never gets there."
+    ),
+}
+
+
+def flag(trouble: Trouble, raised: Any) -> Count:
+    """The status code with `trouble` set where `raised`. Combine codes with `|`."""
+    return namespace(raised).asarray(raised, dtype=np.int32) * int(trouble)
+
+
+@record
+class Status:
+    """Named flags of a result. Each has the result's batch shape, and `ok` means that none is set."""
+
+    code: Count
+
+    @property
+    def ok(self) -> Flag:
+        return self.code == 0
+
+    @property
+    def invalid_input(self) -> Flag:
+        """NaN or infinity in the data, a negative weight or penalty, or no weight at all."""
+        return self.has(Trouble.invalid_input)
+
+    @property
+    def rank_deficient(self) -> Flag:
+        """The data do not identify every coefficient of an unpenalised fit."""
+        return self.has(Trouble.rank_deficient)
+
+    @property
+    def not_converged(self) -> Flag:
+        """An iterative estimator stopped short of its tolerance."""
+        return self.has(Trouble.not_converged)
+
+    def has(self, trouble: Trouble) -> Flag:
+        return (self.code & int(trouble)) != 0
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not hasattr(self.code, "dtype"):
+            return f"Status({self.code})"
+        return f"Status({', '.join(str(trouble.name) for trouble in troubles(self)) or 'ok'})"
+
+
+def troubles(status: Status) -> Trouble:
+    """The flags set in any lane; none under `jit` and `vmap`, where they cannot be read."""
+    code = status.code
+    if is_traced(code):
+        code = code.to_concrete_value()  # type: ignore[attr-defined]
+    if code is None:
+        return Trouble(0)
+    code = np.asarray(code)
+    return Trouble(int(np.bitwise_or.reduce(code, axis=None) if code.ndim else code))
+
+
+def warn(raised: Trouble) -> None:
+    package = os.path.dirname(os.path.dirname(__file__))
+    for trouble in raised:
+        warnings.warn(_ADVICE[trouble], FitWarning, stacklevel=_frames_inside(package))
+
+
+def _frames_inside(folder: str) -> int:
+    """The stack level of the user's own line."""
+    frame: Any = sys._getframe(1)
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(folder + os.sep):
+        frame, level = frame.f_back, level + 1
+    return level

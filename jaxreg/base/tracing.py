@@ -1,0 +1,89 @@
+"""Where a kernel runs (NumPy on the host, or compiled), and branches that work in both."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+T = TypeVar("T")
+
+
+def known(flag: Any) -> bool | None:
+    """The flag's value, or None under `jit` and `vmap`. Values are still seen under an eager `grad`."""
+    try:
+        return bool(flag)
+    except jax.errors.ConcretizationTypeError:
+        return None
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def on_cpu() -> bool:
+    device = jax.config.jax_default_device
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+def on_host(tree: Any) -> bool:
+    """Whether NumPy can read every leaf in place, and there is no accelerator to prefer."""
+    return on_cpu() and all(_in_host_memory(leaf) for leaf in jax.tree.leaves(tree))
+
+
+def _in_host_memory(leaf: Any) -> bool:
+    if isinstance(leaf, jax.core.Tracer):
+        return False
+    return not isinstance(leaf, jax.Array) or [device.platform for device in leaf.devices()] == ["cpu"]
+
+
+def to_numpy(tree: T) -> T:
+    return jax.tree.map(np.asarray, tree)
+
+
+def to_jax(tree: T) -> T:
+    """Results are JAX arrays, whichever library computed them."""
+    with jax.core.eval_context():
+        return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)
+
+
+def host_or_compiled(kernel: Callable[..., T]) -> Callable[..., T]:
+    """Run `kernel` on NumPy arrays when it can be, and under `jit` otherwise.
+
+    NumPy has a symmetric product, needs no copy of its input and compiles nothing. Inside the kernel,
+    arrays are all NumPy's or all tracers.
+    """
+    compiled = jax.jit(kernel)
+
+    @functools.wraps(kernel)
+    def run(*arguments: Any) -> T:
+        if not on_host(arguments):
+            return compiled(*arguments)
+        # The context keeps concrete data concrete when the caller is itself being traced.
+        with np.errstate(all="ignore"), jax.core.eval_context():
+            return kernel(*to_numpy(arguments))
+
+    return run
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: Any) -> Any:
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _reduce_lanes(size: int, batched: Any, flags: Any) -> tuple[Any, bool]:
+    return _in_any_lane(flags.any()), False
+
+
+def unless(failed: Any, result: T, fallback: Callable[[], T]) -> T:
+    """`result`, or `fallback()` where `failed`. Under `vmap` the fallback runs only if some lane needs it."""
+    if isinstance(failed, bool | np.bool_ | np.ndarray):
+        return to_numpy(fallback()) if failed else result
+
+    def mend() -> T:
+        return jax.tree.map(lambda new, old: jnp.where(failed, new, old), fallback(), result)
+
+    return jax.lax.cond(_in_any_lane(failed), mend, lambda: result)

@@ -1,0 +1,1 @@
+"""The linear algebra, once: compress, factorise, filter, differentiate."""

@@ -1,0 +1,257 @@
+"""Tall data to a triangle, by one pass over the rows or, when that would lose digits, two.
+
+The first pass forms the Gram matrix, whose Cholesky factor is the triangle. Its error is eps times the size
+of the inverse, which is measured. If that is too much, the second pass projects the rows on the weak
+eigenvectors of that matrix and squares only afterwards. In that basis the columns are close to orthogonal,
+so the result is as accurate as Householder QR, yet needs matrix products only.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.base.arrays import (
+    cholesky,
+    epsilon,
+    finite_or_zero,
+    invert_triangle,
+    matmul,
+    namespace,
+    reciprocal,
+    squares_are_safe,
+    sum_squares,
+    tolerance,
+    unit_diagonal,
+)
+from jaxreg.base.record import record
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Coefficients, Flag, Floats, PerColumn, PerResponse, PerRow, Scalar, Square
+from jaxreg.base.tracing import unless
+from jaxreg.core.blocks import sum_over_blocks
+from jaxreg.core.compressed import Compressed, Conditioning, Mean
+from jaxreg.core.rank import clearly_independent, rounding_noise
+
+_SAMPLE_ROWS = 256
+_GRAM_ULPS = 3  # Typical rounding error of an entry of the Gram matrix.
+
+
+@record
+class _Frame:
+    """A rough centre and size for each column, which keep squares from cancelling or overflowing."""
+
+    origin: Floats
+    unit: Floats | None
+
+    def place(self, block: Any, root: PerRow | None) -> Floats:
+        shifted = block.astype(self.origin.dtype, copy=False) - self.origin
+        if self.unit is not None:
+            shifted /= self.unit
+        if root is not None:
+            shifted *= root[:, None]
+        return shifted
+
+    def to_user(self, values: Floats) -> Floats:
+        return values if self.unit is None else values * self.unit
+
+
+@record
+class Moments:
+    """The first pass. Columns of X are centred and scaled to norm 1; sums are in the frames' units."""
+
+    x_frame: _Frame
+    y_frame: _Frame
+    root: PerRow | None  # Square roots of the weights, over that of the largest.
+    top_weight: Scalar
+    total: Scalar
+    x_offset: PerColumn
+    y_offset: PerResponse
+    norms: PerColumn
+    noise: PerColumn  # Relative to the norm; 0 for a constant column.
+    correlation: Square
+    cross: Coefficients
+    y_squares: PerResponse
+
+
+@record
+class Factors:
+    triangle: Square
+    targets: Coefficients
+    residual: PerResponse
+    independent: Flag
+
+
+def _frame(values: Any, weights: PerRow | None, dtype: np.dtype) -> _Frame:
+    xp = namespace(values)
+    step = len(values) // _SAMPLE_ROWS | 1
+    sample = values[::step].astype(dtype, copy=False)
+    if weights is None:
+        origin = sample.mean(0)
+        size = abs(sample - origin).max(0)
+    else:
+        # A sample could miss the rows that hold the weight.
+        origin = sum_over_blocks(
+            lambda block: matmul(block[1], block[0].astype(dtype, copy=False)), (values, weights / weights.sum())
+        )
+        size = xp.where(weights[::step, None] > 0, abs(sample - origin), 0).max(0)
+    size = xp.maximum(size, epsilon(size) * abs(origin))
+    if xp is np and (squares_are_safe(size) | (size == 0)).all():
+        return _Frame(origin, None)
+    return _Frame(origin, xp.where(squares_are_safe(size) | (size == 0), 1, size))
+
+
+def _column_sums(block: Floats, root: PerRow | None) -> Floats:
+    return matmul(namespace(block).ones(len(block), block.dtype) if root is None else root, block)
+
+
+def first_pass(data: Rows) -> Moments:
+    xp, dtype = namespace(data.y), data.dtype
+    if data.weights is None:
+        top_weight, weights, root, total = xp.ones((), dtype), None, None, xp.asarray(len(data.y), dtype)
+    else:
+        top_weight = data.weights.max()
+        weights = data.weights / top_weight
+        root, total = xp.sqrt(data.weights) / xp.sqrt(top_weight), weights.sum()
+    x_frame, y_frame = _frame(data.X, weights, dtype), _frame(data.y, weights, dtype)
+
+    def products(block: Any) -> tuple[Floats, ...]:
+        X, y, root = block
+        X, y = x_frame.place(X, root), y_frame.place(y, root)
+        return matmul(X.T, X), matmul(X.T, y), sum_squares(y), _column_sums(X, root), _column_sums(y, root)
+
+    gram, cross, y_squares, x_sum, y_sum = sum_over_blocks(products, (data.X, data.y, root))
+    x_offset, y_offset = x_sum / total, y_sum / total
+    gram -= x_sum[:, None] * x_offset
+    norms = xp.sqrt(xp.maximum(gram.diagonal(), 0))
+    level = x_frame.origin if x_frame.unit is None else x_frame.origin / x_frame.unit
+    noise = rounding_noise(norms, level * xp.sqrt(total), data.columns)
+    norms = xp.where(norms <= noise, 0, norms)
+    scale = reciprocal(norms)
+    return Moments(
+        x_frame,
+        y_frame,
+        root,
+        top_weight,
+        total,
+        x_offset,
+        y_offset,
+        norms,
+        noise * scale,
+        unit_diagonal(gram, scale),
+        (cross - x_sum[:, None] * y_offset) * scale[:, None],
+        xp.maximum(y_squares - y_sum * y_offset, 0),
+    )
+
+
+def _weakest_allowed(like: Floats) -> float:
+    """The smallest eigenvalue of the correlation matrix that one pass resolves well enough."""
+    return _GRAM_ULPS * epsilon(like) / tolerance(like)
+
+
+def factor_gram(moments: Moments) -> tuple[Factors, Flag]:
+    """The fast route, and whether it lost too many digits of the coefficients or of the RSS."""
+    xp = namespace(moments.cross)
+    triangle = cholesky(moments.correlation)
+    inverse = invert_triangle(triangle)
+    targets = matmul(inverse.T, moments.cross)
+    residual = moments.y_squares - sum_squares(targets)
+    limit = 1 / _weakest_allowed(triangle)
+    # Rounding errors are independent, so they add up as the Frobenius norm of the inverse. Its trace is a
+    # bound that saves the product.
+    weakness = sum_squares(inverse).sum()
+    if xp is not np or weakness > limit:
+        weakness = xp.sqrt(sum_squares(matmul(inverse, inverse.T)).sum())
+    cancelled = moments.y_squares + sum_squares(matmul(inverse, targets))
+    inaccurate = ~(weakness <= limit) | (residual * (30 * limit) < cancelled).any()
+    factors = Factors(triangle, targets, residual, clearly_independent(inverse, moments.noise))
+    return factors, inaccurate & xp.isfinite(moments.norms).all()
+
+
+def second_pass(data: Rows, moments: Moments) -> Factors:
+    """The robust route."""
+    xp, p, eps = namespace(moments.cross), data.columns, epsilon(moments.cross)
+    strengths, basis = xp.linalg.eigh(finite_or_zero(moments.correlation))
+    cross = matmul(basis.T, moments.cross)
+    # Removing a first fit from y keeps a small RSS from cancelling. Huge coefficients would undo the gain.
+    first_fit = cross / xp.maximum(strengths, p * eps)[:, None]
+    first_fit = xp.where(abs(first_fit) < 8 * xp.sqrt(moments.y_squares), first_fit, 0)
+    first_fit = matmul(basis, first_fit)
+
+    # On the host only the weak directions need projecting. Compiled shapes cannot depend on their number.
+    weak = p
+    if xp is np:
+        error = np.sqrt(np.cumsum(np.maximum(strengths[::-1], eps) ** -2.0))
+        weak = int((error * _weakest_allowed(basis) > 0.5).sum())
+        weak = p if 3 * weak > p else weak
+    scale = reciprocal(moments.norms)[:, None]
+    directions, fitted = basis[:, :weak] * scale, first_fit * scale
+
+    def products(block: Any) -> tuple[Floats, ...]:
+        X, y, root = block
+        X, y = moments.x_frame.place(X, root), moments.y_frame.place(y, root)
+        projected, left = matmul(X, directions), y - matmul(X, fitted)
+        columns = projected if weak == p else X
+        sums = (_column_sums(part, root) for part in (projected, left))
+        inner = () if weak == p else (matmul(projected.T, projected), matmul(projected.T, left))
+        return matmul(columns.T, projected), matmul(columns.T, left), sum_squares(left), *sums, *inner
+
+    gram, cross, squares, x_sum, y_sum, *inner = sum_over_blocks(products, (data.X, data.y, moments.root))
+    sums = x_sum
+    if weak < p:
+        strong = (basis[:, weak:] * scale).T
+        sums = np.concatenate([x_sum, matmul(strong, moments.x_offset) * moments.total])
+        gram, cross = (np.vstack([top, matmul(strong, rest)]) for top, rest in zip(inner, (gram, cross), strict=True))
+    gram = gram - sums[:, None] * x_sum / moments.total
+    cross = cross - sums[:, None] * y_sum / moments.total
+    squares = squares - y_sum * y_sum / moments.total
+    if weak < p:
+        gram = np.hstack([gram, np.vstack([gram[weak:].T, np.diag(strengths[weak:])])])
+    constant = moments.norms == 0
+    if weak == p:
+        # Constant columns keep their placeholder 1, so that the triangle has an empty row for each.
+        gram = gram + matmul(basis.T * constant, basis)
+    else:
+        gram[:weak] += matmul(basis[:, :weak].T * constant, basis)
+        gram[weak:, :weak] = gram[:weak, weak:].T
+
+    sizes = xp.sqrt(xp.maximum(gram.diagonal(), 0))
+    values, vectors = xp.linalg.eigh(finite_or_zero(unit_diagonal(gram, reciprocal(sizes))))
+    roots = xp.sqrt(xp.where(values > p * eps, values, 0))[:, None]
+    rotation, triangle = xp.linalg.qr(matmul(roots * vectors.T * sizes, basis.T))
+    explained = reciprocal(roots) * matmul(vectors.T, cross * reciprocal(sizes)[:, None])
+    return Factors(
+        triangle,
+        matmul(triangle, first_fit) + matmul(rotation.T, explained),
+        xp.maximum(squares - sum_squares(explained), 0),
+        clearly_independent(invert_triangle(triangle), moments.noise),
+    )
+
+
+def in_user_units(data: Rows, moments: Moments, factors: Factors) -> Compressed:
+    xp, x_frame, y_frame = namespace(moments.cross), moments.x_frame, moments.y_frame
+    root_top = xp.sqrt(moments.top_weight)
+    spread = x_frame.to_user(moments.norms) * root_top
+    return Compressed(
+        rows=factors.triangle * spread,
+        targets=y_frame.to_user(factors.targets) * root_top,
+        residual=y_frame.to_user(y_frame.to_user(factors.residual) * moments.top_weight),
+        x_mean=Mean(x_frame.origin, x_frame.to_user(moments.x_offset)),
+        y_mean=Mean(y_frame.origin, y_frame.to_user(moments.y_offset)),
+        spread=spread,
+        weight=moments.total * moments.top_weight,
+        count=count_rows(data),
+        conditioning=Conditioning(moments.correlation, factors.independent),
+        anchor=None,
+        single=data.single,
+    )
+
+
+def count_rows(data: Rows) -> Any:
+    if data.weights is None:
+        return namespace(data.y).asarray(len(data.y), np.int32)
+    return (data.weights > 0).sum(dtype=np.int32)
+
+
+def reduce_to_triangle(data: Rows) -> Compressed:
+    moments = first_pass(data)
+    factors, inaccurate = factor_gram(moments)
+    return in_user_units(data, moments, unless(inaccurate, factors, lambda: second_pass(data, moments)))

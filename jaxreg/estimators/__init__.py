@@ -1,0 +1,1 @@
+"""Estimators as values, and the functions that turn data into a `Fit`."""

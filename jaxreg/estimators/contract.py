@@ -1,0 +1,77 @@
+"""What every estimator provides, and the step from a solution to a `Fit` that they share."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from jaxreg.base.arrays import matmul, namespace, poison
+from jaxreg.base.record import static
+from jaxreg.base.results import Fit
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Count, Flag, Floats
+from jaxreg.base.status import Status, Trouble, flag
+from jaxreg.core.cholesky_solve import Solution
+from jaxreg.core.compress import compress_rows
+from jaxreg.core.compressed import Compressed
+
+Data = Rows | Compressed
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimator:
+    """A frozen pytree whose numeric settings are leaves.
+
+    Attributes:
+        intercept: Fit an unpenalised intercept.
+        standardize: Penalise as if each column were divided by its weighted standard deviation.
+    """
+
+    intercept: bool = static(default=True)
+    standardize: bool = static(default=False)
+
+    def checked(self, data: Data) -> Self:
+        """Refuse bad settings, and turn the numeric ones into arrays of the data's precision."""
+        for name in ("intercept", "standardize"):
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
+        return self
+
+    def solve(self, data: Compressed) -> Fit:
+        """Fit compressed data. Callers pass a checked estimator, here and below."""
+        raise NotImplementedError
+
+    def fit(self, data: Data) -> Fit:
+        """Estimators that need the rows themselves override this."""
+        return self.solve(compressed(data))
+
+    def path(self, data: Compressed, grid: Floats | None) -> Fit:
+        """Fit at each value of the estimator's one setting; with no grid, at values that suit the data."""
+        raise NotImplementedError
+
+    def assemble(self, data: Compressed, solution: Solution, lam: Floats, code: Count, bad_setting: Flag) -> Fit:
+        """Add the intercept, and leave NaN wherever bad input under `jit` means that there is no answer."""
+        xp = namespace(solution.coef)
+        bad_design = ~data.valid_design | bad_setting
+        bad = bad_design | ~data.valid_targets
+        coef = poison(bad, solution.coef)
+        intercept = poison(bad, xp.zeros_like(solution.rss))
+        if self.intercept:
+            x_mean, y_mean = data.x_mean, data.y_mean
+            intercept = (y_mean.origin - matmul(x_mean.origin, coef)) + (y_mean.offset - matmul(x_mean.offset, coef))
+        df = poison(bad_design if solution.df.ndim else bad_design.any(), solution.df + self.intercept)
+        code = xp.where(bad.any(), flag(Trouble.invalid_input, bad.any()), code)
+        fit = Fit(coef, intercept, poison(bad, solution.rss), df, solution.rank, lam, Status(code))
+        if not data.single:
+            return fit
+        return replace(fit, coef=coef[:, 0], intercept=intercept[0], rss=fit.rss[0], df=df.reshape(()))
+
+
+def compressed(data: Data) -> Compressed:
+    return data if isinstance(data, Compressed) else compress_rows(data)
+
+
+def require_estimator(estimator: Any) -> Estimator:
+    if isinstance(estimator, Estimator):
+        return estimator
+    if isinstance(estimator, type) and issubclass(estimator, Estimator):
+        raise ValueError(f"estimator must be a value: write {estimator.__name__}(), with the parentheses.")
+    raise ValueError(f"estimator must be a jaxreg estimator such as Ridge(1.0), but is a {type(estimator).__name__}.")

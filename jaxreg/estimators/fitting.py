@@ -1,0 +1,107 @@
+"""`fit`, `path` and `predict`."""
+
+import numpy as np
+
+from jaxreg.base.arrays import matmul
+from jaxreg.base.inputs import as_matrix, as_nonnegative, as_numbers, cast, require_finite, working_dtype
+from jaxreg.base.results import Fit
+from jaxreg.base.rows import Rows, as_rows
+from jaxreg.base.shapes import ArrayLike, Floats
+from jaxreg.base.status import Status, Trouble, troubles, warn
+from jaxreg.base.tracing import host_or_compiled, is_traced, to_jax
+from jaxreg.core.compressed import Compressed
+from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
+from jaxreg.estimators.small import fit_if_small
+
+
+def fit(estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None) -> Fit:
+    """Fit an estimator.
+
+    Args:
+        estimator: Such as `Ridge(1.0)`.
+        X: `(n, p)`; a vector is one column. Or the result of `compress`, with no `y`.
+        y: `(n,)`, or `(n, targets)`.
+        weights: `(n,)`, not negative. A zero drops the row.
+
+    Raises:
+        ValueError: For bad shapes, types or values. Under `jit` and `vmap`, bad values give NaN and a flag.
+    """
+    data = as_data(X, y, weights)
+    estimator = require_estimator(estimator).checked(data)
+    result = fit_if_small(estimator, data) or to_jax(estimator.fit(data))
+    report(result.status, data)
+    return result
+
+
+def path(
+    estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, grid: ArrayLike = None, weights: ArrayLike = None
+) -> Fit:
+    """Fit at every value of a grid, from one factorisation. The `Fit` has a leading grid axis.
+
+    The grid replaces a plain `lam`, and multiplies a `PerFeature`, `PerGroup` or `PerTarget` one. The default
+    is 100 rising values, from almost no shrinkage to almost all.
+    """
+    data = as_data(X, y, weights)
+    estimator = require_estimator(estimator).checked(data)
+    result = to_jax(estimator.path(compressed(data), as_grid(grid, data.dtype)))
+    report(result.status, data)
+    return result
+
+
+def predict(fit: Fit, X: ArrayLike) -> Floats:
+    """Predictions at the rows of X: `(n,)` or `(n, targets)`, after any grid or `vmap` axes of the fit."""
+    if not isinstance(fit, Fit):
+        raise ValueError(f"predict takes the result of fit or path first, not a {type(fit).__name__}.")
+    passed = as_numbers(X, "X")
+    design = as_matrix(passed, "X")
+    columns = fit.coef.shape[fit.rank.ndim]
+    if design.shape[1] != columns:
+        hint = " A vector is one column; for one row, pass X[None, :]." if passed.ndim == 1 else ""
+        raise ValueError(f"The fit has {columns} columns, but X has {design.shape[1]}.{hint}")
+    dtype = working_dtype(X=(X, design), fit=(None, fit.coef))
+    single = fit.intercept.ndim == fit.rank.ndim
+    coef, intercept = (fit.coef[..., None], fit.intercept[..., None]) if single else (fit.coef, fit.intercept)
+    predictions, finite = _affine(design, cast(coef, dtype), intercept)
+    if is_traced(finite) or not finite:
+        require_finite(design, "X")
+    return to_jax(predictions[..., 0] if single else predictions)
+
+
+@host_or_compiled
+def _affine(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+    predictions = matmul(cast(X, coef.dtype), coef)
+    predictions += intercept[..., None, :]
+    return predictions, abs(predictions.sum()) < np.inf
+
+
+def as_data(X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> Data:
+    if not isinstance(X, Compressed):
+        return as_rows(X, y, weights)
+    if y is not None or weights is not None:
+        raise ValueError("Compressed data already hold y and the weights: pass those to compress instead.")
+    return X
+
+
+def as_grid(grid: ArrayLike, dtype: np.dtype) -> Floats | None:
+    if grid is None:
+        return None
+    values = as_nonnegative(grid, "grid", dtype)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(f"grid must be a vector that is not empty, but has shape {values.shape}.")
+    return values
+
+
+def report(status: Status, data: Data) -> None:
+    """Raise for bad input and warn for flags, as far as tracing lets them be seen.
+
+    Reading the status also waits for the result, so the caller may change its arrays afterwards.
+    """
+    raised = troubles(status)
+    if isinstance(data, Rows) and (Trouble.invalid_input in raised or is_traced(status.code)):
+        data.require_finite()
+    if Trouble.invalid_input in raised:
+        raise ValueError(
+            f"The data hold NaN or infinity, or values too far apart in size for {data.dtype}. Rescale them."
+        )
+    if raised:
+        warn(raised)

@@ -1,0 +1,135 @@
+"""Ordinary least squares and ridge."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.arrays import namespace
+from jaxreg.base.record import record
+from jaxreg.base.results import Fit
+from jaxreg.base.shapes import Floats
+from jaxreg.base.status import Trouble, flag
+from jaxreg.base.tracing import host_or_compiled
+from jaxreg.core.cholesky_solve import Solution
+from jaxreg.core.compressed import Compressed
+from jaxreg.core.problem import Problem, pose
+from jaxreg.core.solve import solve, solve_with
+from jaxreg.core.spectrum import Spectrum, factorise
+from jaxreg.estimators import penalties
+from jaxreg.estimators.contract import Data, Estimator
+from jaxreg.estimators.penalties import Penalty
+
+_PATH_POINTS = 100
+_PATH_MARGIN = math.log(1e3)  # At both ends, the fit is within 0.1% of its limit.
+
+
+class Quadratic(Estimator):
+    """Least squares with a quadratic penalty, solved in closed form."""
+
+    def penalty(self, data: Data) -> Penalty:
+        raise NotImplementedError
+
+    def problem(self, data: Compressed) -> Problem:
+        return pose(data, self.intercept, self.standardize, penalties.column_factors(self.penalty(data)))
+
+    def solve(self, data: Compressed) -> Fit:
+        return _solve(self, data)
+
+    def finish(self, data: Compressed, solution: Solution) -> Fit:
+        lam = self.penalty(data)
+        deficient = flag(Trouble.rank_deficient, (solution.rank < data.columns) & isinstance(self, OLS))
+        return self.assemble(data, solution, penalties.penalty_values(lam), deficient, penalties.is_invalid(lam))
+
+
+@record
+class OLS(Quadratic):
+    """Least squares: minimises `sum(w * (y - intercept - X @ b)**2)`.
+
+    If X is rank deficient, the result is the limit of ridge as `lam` goes to 0, and it is flagged.
+
+    >>> import jaxreg as jr
+    >>> jr.fit(OLS(), [0, 1, 2, 3], [1, 3, 2, 6]).coef.round(3).tolist()
+    [1.4]
+    """
+
+    def penalty(self, data: Data) -> Penalty:
+        return namespace(data.rows if isinstance(data, Compressed) else data.y).zeros((), data.dtype)
+
+    def path(self, data: Compressed, grid: Floats | None) -> Fit:
+        if grid is not None:
+            raise ValueError("OLS has no setting for a grid to vary. Use Ridge(), with 0 in the grid for OLS.")
+        return jax.tree.map(lambda leaf: leaf[None], self.solve(data))
+
+
+@record
+class Ridge(Quadratic):
+    """Minimises `sum(w * (y - intercept - X @ b)**2) + lam * sum(b**2)`. `lam` is scikit-learn's `alpha`.
+
+    Attributes:
+        lam: A number, `PerFeature`, `PerTarget` or `PerGroup`. `Ridge(0.0)` is the minimum-norm least-squares
+            fit, with no flag for rank.
+
+    >>> import jaxreg as jr
+    >>> jr.fit(Ridge(1.0), [0, 1, 2, 3], [1, 3, 2, 6]).intercept.round(3).tolist()
+    1.25
+    """
+
+    lam: Penalty = 1.0
+
+    def checked(self, data: Data) -> Self:
+        return replace(super().checked(data), lam=penalties.checked_penalty(self.lam, data))
+
+    def penalty(self, data: Data) -> Penalty:
+        return self.lam
+
+    def at(self, setting: Floats) -> Self:
+        """The estimator at one point of a grid: a plain `lam` is replaced, a structured one multiplied."""
+        if isinstance(self.lam, penalties.Structured):
+            return replace(self, lam=replace(self.lam, values=self.lam.values * setting))
+        return replace(self, lam=setting)
+
+    def path(self, data: Compressed, grid: Floats | None) -> Fit:
+        return _path(self, data, *factorised(self, data), grid)
+
+
+@host_or_compiled
+def _solve(estimator: Quadratic, data: Compressed) -> Fit:
+    lam = penalties.strength(estimator.penalty(data))
+    return estimator.finish(data, solve(estimator.problem(data), lam))
+
+
+def factorised(estimator: Quadratic, data: Compressed) -> tuple[Problem, Spectrum]:
+    """These do not depend on the penalty's strength, so they stay on the host when only that is traced."""
+    factors = penalties.column_factors(estimator.penalty(data))
+    return _factorised(OLS(intercept=estimator.intercept, standardize=estimator.standardize), data, factors)
+
+
+@host_or_compiled
+def _factorised(options: Estimator, data: Compressed, factors: Floats | None) -> tuple[Problem, Spectrum]:
+    problem = pose(data, options.intercept, options.standardize, factors)
+    return problem, factorise(problem)
+
+
+def log_grid(spectrum: Spectrum, points: int, below: float, above: float) -> Floats:
+    """log(lam) over the spectrum and a margin on each side, within the float range."""
+    low, high = spectrum.lam_range()
+    info = np.finfo(spectrum.values.dtype)
+    low, high = (jnp.clip(end, math.log(info.tiny) + 1, math.log(info.max) - 1) for end in (low - below, high + above))
+    return jnp.linspace(low, high, points, dtype=info.dtype)
+
+
+@jax.jit
+def _path(estimator: Ridge, data: Compressed, problem: Problem, spectrum: Spectrum, grid: Floats | None) -> Fit:
+    if grid is None:
+        grid = jnp.exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
+    per_target = isinstance(estimator.lam, penalties.PerTarget)
+
+    def fit_at(setting: Floats) -> Fit:
+        lam = setting * estimator.lam.values if per_target else setting
+        return estimator.at(setting).finish(data, solve_with(spectrum, problem, lam))
+
+    return jax.vmap(fit_at)(grid)

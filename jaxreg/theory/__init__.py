@@ -1,0 +1,1 @@
+"""Exact risk: from the truth to a `Risk`."""
