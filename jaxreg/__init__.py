@@ -15,3 +15,8 @@ from jaxreg.estimators.fitting import fit, path, predict
 from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
 from jaxreg.estimators.ridge import OLS, Ridge
 from jaxreg.theory.risk import oracle, risk
+from jaxreg import convert
+from jaxreg.estimators.weight_decay import WeightDecay
+from jaxreg.simulation.run import simulate
+from jaxreg.simulation.scenario import LinearModel
+from jaxreg.simulation.study import Study

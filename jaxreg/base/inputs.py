@@ -105,6 +105,16 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def as_key(key: Any) -> jax.Array:
+    """A typed threefry key: only its draws are the same for any chunk size and device count."""
+    typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if typed and not key.ndim and jax.random.key_impl(key) == "threefry2x32":
+        return key
+    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key, impl="threefry2x32")
+    raise ValueError(f"key must be one threefry key, such as jax.random.key(0), but is {key!r}.")
+
+
 def peek(array: Any) -> np.ndarray | None:
     """The values, unless `jit` or `vmap` hides them."""
     if is_traced(array):

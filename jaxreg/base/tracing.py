@@ -80,10 +80,21 @@ def _reduce_lanes(size: int, batched: Any, flags: Any) -> tuple[Any, bool]:
 
 def unless(failed: Any, result: T, fallback: Callable[[], T]) -> T:
     """`result`, or `fallback()` where `failed`. Under `vmap` the fallback runs only if some lane needs it."""
-    if isinstance(failed, bool | np.bool_ | np.ndarray):
+    if isinstance(failed, bool):
+        return fallback() if failed else result
+    if isinstance(failed, np.bool_ | np.ndarray):
         return to_numpy(fallback()) if failed else result
 
     def mend() -> T:
         return jax.tree.map(lambda new, old: jnp.where(failed, new, old), fallback(), result)
 
     return jax.lax.cond(_in_any_lane(failed), mend, lambda: result)
+
+
+def repeat_while(condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """A Python loop on NumPy arrays, and `while_loop` otherwise."""
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state)):
+        return jax.lax.while_loop(condition, body, state)
+    while condition(state):
+        state = body(state)
+    return state

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxreg.base.arrays import frozen, matmul, reciprocal, sum_squares
+from jaxreg.base.arrays import frozen, matmul, namespace, reciprocal, sum_squares
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Coefficients, Floats, PerResponse, Scalar, Square
 from jaxreg.core.derivatives import change
@@ -28,6 +28,11 @@ class Basis:
     @staticmethod
     def of(spectrum: Spectrum) -> "Basis":
         return Basis(spectrum.right, spectrum.values, spectrum.penalised)
+
+    @staticmethod
+    def whitened(whitening: Square) -> "Basis":
+        xp = namespace(whitening)
+        return Basis(whitening, xp.ones_like(whitening[0]), xp.zeros_like(whitening[0]))
 
 
 @record

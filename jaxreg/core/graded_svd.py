@@ -37,7 +37,7 @@ def graded_svd(rows: Floats, noise: PerColumn, spread: PerColumn) -> tuple[Float
     return (
         matmul(left, matmul(rotation, inner_left.T)) * kept,
         values * kept,
-        matmul(right[:, turns], inner_right),
+        jnp.where(kept, matmul(right[:, turns], inner_right), right),
     )
 
 

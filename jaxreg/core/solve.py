@@ -15,10 +15,10 @@ from jaxreg.core.problem import Problem
 from jaxreg.core.spectrum import Spectrum, factorise
 
 
-def solve(problem: Problem, lam: Floats) -> Solution:
-    """`lam` is a scalar, or one value per target."""
+def solve(problem: Problem, lam: Floats) -> tuple[Solution, Basis | None]:
+    """`lam` is a scalar, or one value per target. Tall data with a scalar also give the basis that solved them."""
     if lam.ndim:
-        return solve_with(factorise(problem), problem, lam)
+        return solve_with(factorise(problem), problem, lam), None
     fixed, fixed_lam = frozen((problem, lam))
     xp = namespace(problem.rows)
 
@@ -28,16 +28,15 @@ def solve(problem: Problem, lam: Floats) -> Solution:
     if problem.wide:
         solution, untrusted = solve_wide(fixed, fixed_lam)
         solution = unless(worth_mending(untrusted), solution, lambda: factorise(fixed).solve(fixed, fixed_lam))
-        return _differentiable(solution, problem, lam, None)
+        return _differentiable(solution, problem, lam, None), None
 
     def by_spectrum() -> tuple[Solution, Basis]:
         spectrum = factorise(fixed)
         return spectrum.solve(fixed, fixed_lam), Basis.of(spectrum)
 
     solution, whitening, untrusted = solve_tall(fixed, fixed_lam)
-    basis = Basis(whitening, xp.ones_like(fixed.norms), xp.zeros_like(fixed.norms))
-    solution, basis = unless(worth_mending(untrusted), (solution, basis), by_spectrum)
-    return _differentiable(solution, problem, lam, basis)
+    solution, basis = unless(worth_mending(untrusted), (solution, Basis.whitened(whitening)), by_spectrum)
+    return _differentiable(solution, problem, lam, basis), basis
 
 
 def solve_with(spectrum: Spectrum, problem: Problem, lam: Floats) -> Solution:

@@ -59,8 +59,10 @@ class Spectrum:
 
     def lost(self, lam: Floats) -> Floats:
         """`1 - kept` within the rank, formed without cancelling."""
-        lam = namespace(self.values).reshape(lam, (1, -1))
-        return self.gain(lam) * (self.penalised * reciprocal(self.values))[:, None] * lam
+        xp, kept = namespace(self.values), self.kept(lam)
+        small = self.gain(lam) * (self.penalised * reciprocal(self.values))[:, None] * xp.reshape(lam, (1, -1))
+        # Each form has an accurate derivative on its own side only.
+        return xp.where(small > 0.5, 1 - kept, small)
 
     def df(self, lam: Floats) -> Floats:
         return self.kept(lam).sum(0).reshape(lam.shape)

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxreg.base.arrays import (
     cholesky,
+    column_norms,
     epsilon,
     finite_or_zero,
     invert_triangle,
@@ -242,6 +243,31 @@ def in_user_units(data: Rows, moments: Moments, factors: Factors) -> Compressed:
         conditioning=Conditioning(moments.correlation, factors.independent),
         anchor=None,
         single=data.single,
+    )
+
+
+def from_triangle(
+    triangle: Square, targets: Coefficients, residual: PerResponse, x_mean: PerColumn, y_mean: PerResponse, rows: Any
+) -> Compressed:
+    """For a caller that has the triangle of one target's unweighted rows without a pass over them."""
+    xp, dtype = namespace(triangle), triangle.dtype
+    weight, norms = xp.asarray(rows, dtype), column_norms(triangle)
+    noise = rounding_noise(norms, x_mean * xp.sqrt(weight), len(norms))
+    norms = xp.where(norms <= noise, 0, norms)
+    scaled = triangle * reciprocal(norms)
+    independent = clearly_independent(invert_triangle(scaled + xp.diag(norms == 0)), noise * reciprocal(norms))
+    return Compressed(
+        rows=triangle * (norms > 0),
+        targets=targets,
+        residual=residual,
+        x_mean=Mean(x_mean, xp.zeros_like(x_mean)),
+        y_mean=Mean(y_mean, xp.zeros_like(y_mean)),
+        spread=norms,
+        weight=weight,
+        count=xp.asarray(rows, np.int32),
+        conditioning=Conditioning(unit_diagonal(matmul(scaled.T, scaled), xp.ones_like(norms)), independent),
+        anchor=None,
+        single=True,
     )
 
 

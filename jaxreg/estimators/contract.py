@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
+
 from jaxreg.base.arrays import matmul, namespace, poison
 from jaxreg.base.record import static
 from jaxreg.base.results import Fit
@@ -43,9 +45,23 @@ class Estimator:
         """Estimators that need the rows themselves override this."""
         return self.solve(compressed(data))
 
-    def path(self, data: Compressed, grid: Floats | None) -> Fit:
-        """Fit at each value of the estimator's one setting; with no grid, at values that suit the data."""
+    @property
+    def needs_rows(self) -> bool:
+        """Whether compressed data are not enough."""
+        return False
+
+    def at(self, setting: Floats) -> Self:
+        """The estimator with a new value of the one setting that a grid varies."""
         raise NotImplementedError
+
+    def default_grid(self, data: Compressed) -> Floats:
+        raise NotImplementedError
+
+    def path(self, data: Data, grid: Floats | None) -> Fit:
+        """Estimators that can share work along the grid override this."""
+        reduced = compressed(data)
+        grid = self.default_grid(reduced) if grid is None else grid
+        return _fit_each(self, data if self.needs_rows else reduced, grid)
 
     def assemble(self, data: Compressed, solution: Solution, lam: Floats, code: Count, bad_setting: Flag) -> Fit:
         """Add the intercept, and leave NaN wherever bad input under `jit` means that there is no answer."""
@@ -63,6 +79,11 @@ class Estimator:
         if not data.single:
             return fit
         return replace(fit, coef=coef[:, 0], intercept=intercept[0], rss=fit.rss[0], df=df.reshape(()))
+
+
+@jax.jit
+def _fit_each(estimator: Estimator, data: Data, grid: Floats) -> Fit:
+    return jax.lax.map(lambda setting: estimator.at(setting).fit(data), grid)
 
 
 def compressed(data: Data) -> Compressed:

@@ -10,7 +10,7 @@ from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Status, Trouble, troubles, warn
 from jaxreg.base.tracing import host_or_compiled, is_traced, to_jax
 from jaxreg.core.compressed import Compressed
-from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
+from jaxreg.estimators.contract import Data, Estimator, require_estimator
 from jaxreg.estimators.small import fit_if_small
 
 
@@ -43,7 +43,7 @@ def path(
     """
     data = as_data(X, y, weights)
     estimator = require_estimator(estimator).checked(data)
-    result = to_jax(estimator.path(compressed(data), as_grid(grid, data.dtype)))
+    result = to_jax(estimator.path(data, as_grid(grid, data.dtype)))
     report(result.status, data)
     return result
 

@@ -2,25 +2,29 @@
 
 import math
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import namespace
+from jaxreg.base.arrays import frozen, namespace
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit
 from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Trouble, flag
-from jaxreg.base.tracing import host_or_compiled
+from jaxreg.base.tracing import host_or_compiled, unless
+from jaxreg.base.rows import Rows
+from jaxreg.core.derivatives import with_derivatives_of
+from jaxreg.core.equations import Basis
+from jaxreg.core.refine import Estimate, is_cheap, refine, refinement_wanted
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.problem import Problem, pose
 from jaxreg.core.solve import solve, solve_with
 from jaxreg.core.spectrum import Spectrum, factorise
 from jaxreg.estimators import penalties
-from jaxreg.estimators.contract import Data, Estimator
+from jaxreg.estimators.contract import Data, Estimator, compressed
 from jaxreg.estimators.penalties import Penalty
 
 _PATH_POINTS = 100
@@ -37,7 +41,26 @@ class Quadratic(Estimator):
         return pose(data, self.intercept, self.standardize, penalties.column_factors(self.penalty(data)))
 
     def solve(self, data: Compressed) -> Fit:
-        return _solve(self, data)
+        return _solve(self, data, None)
+
+    def fit(self, data: Data) -> Fit:
+        return _solve(self, compressed(data), data if isinstance(data, Rows) else None)
+
+    def refined(self, fit: Fit, rows: Rows, data: Compressed, basis: Basis, wanted: Any) -> Fit:
+        """`fit`, refined against the rows where `wanted`. Small OLS fits always are, to get every digit."""
+        estimator, rows, data, start = frozen((self, rows, data, Estimate(fit.coef, fit.intercept, fit.rss)))
+
+        def run() -> Estimate:
+            many = Estimate(start.coef.reshape(data.columns, -1), start.intercept.reshape(-1), start.rss.reshape(-1))
+            lam = penalties.strength(estimator.penalty(data))
+            better = refine(many, rows, data, estimator.problem(data), lam, basis, self.intercept)
+            return jax.tree.map(lambda new, old: new.reshape(old.shape), better, start)
+
+        if not jax.config.jax_enable_x64:
+            return fit
+        best = unless(True if isinstance(self, OLS) and is_cheap(rows) else wanted, start, run)
+        best = with_derivatives_of(Estimate, best, fit.coef, fit.intercept, fit.rss)
+        return replace(fit, coef=best.coef, intercept=best.intercept, rss=best.rss)
 
     def finish(self, data: Compressed, solution: Solution) -> Fit:
         lam = self.penalty(data)
@@ -59,10 +82,10 @@ class OLS(Quadratic):
     def penalty(self, data: Data) -> Penalty:
         return namespace(data.rows if isinstance(data, Compressed) else data.y).zeros((), data.dtype)
 
-    def path(self, data: Compressed, grid: Floats | None) -> Fit:
+    def path(self, data: Data, grid: Floats | None) -> Fit:
         if grid is not None:
             raise ValueError("OLS has no setting for a grid to vary. Use Ridge(), with 0 in the grid for OLS.")
-        return jax.tree.map(lambda leaf: leaf[None], self.solve(data))
+        return jax.tree.map(lambda leaf: leaf[None], self.fit(data))
 
 
 @record
@@ -92,14 +115,22 @@ class Ridge(Quadratic):
             return replace(self, lam=replace(self.lam, values=self.lam.values * setting))
         return replace(self, lam=setting)
 
-    def path(self, data: Compressed, grid: Floats | None) -> Fit:
-        return _path(self, data, *factorised(self, data), grid)
+    def path(self, data: Data, grid: Floats | None) -> Fit:
+        reduced = compressed(data)
+        return _path(self, reduced, *factorised(self, reduced), grid)
+
+    def default_grid(self, data: Compressed) -> Floats:
+        return _default_grid(factorised(self, data)[1])
 
 
 @host_or_compiled
-def _solve(estimator: Quadratic, data: Compressed) -> Fit:
-    lam = penalties.strength(estimator.penalty(data))
-    return estimator.finish(data, solve(estimator.problem(data), lam))
+def _solve(estimator: Quadratic, data: Compressed, rows: Rows | None) -> Fit:
+    problem, lam = estimator.problem(data), penalties.strength(estimator.penalty(data))
+    solution, basis = solve(problem, lam)
+    fit = estimator.finish(data, solution)
+    if rows is None or basis is None:
+        return fit
+    return estimator.refined(fit, rows, data, basis, refinement_wanted(*frozen((rows, problem, lam, basis, solution))))
 
 
 def factorised(estimator: Quadratic, data: Compressed) -> tuple[Problem, Spectrum]:
@@ -123,9 +154,13 @@ def log_grid(spectrum: Spectrum, points: int, below: float, above: float) -> Flo
 
 
 @jax.jit
+def _default_grid(spectrum: Spectrum) -> Floats:
+    return jnp.exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
+
+
+@jax.jit
 def _path(estimator: Ridge, data: Compressed, problem: Problem, spectrum: Spectrum, grid: Floats | None) -> Fit:
-    if grid is None:
-        grid = jnp.exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
+    grid = _default_grid(spectrum) if grid is None else grid
     per_target = isinstance(estimator.lam, penalties.PerTarget)
 
     def fit_at(setting: Floats) -> Fit:

@@ -10,6 +10,8 @@ from jaxreg.base.rows import Rows
 from jaxreg.base.status import Status
 from jaxreg.base.tracing import on_host
 from jaxreg.core.cholesky_solve import solve_tall
+from jaxreg.core.equations import Basis
+from jaxreg.core.refine import refinement_wanted
 from jaxreg.core.triangle import factor_gram, first_pass, in_user_units
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator
@@ -50,9 +52,11 @@ def _fast_routes(estimator: Quadratic, data: Rows) -> Fit:
     moments = first_pass(data)
     factors, inaccurate = factor_gram(moments)
     reduced = in_user_units(data, moments, factors)
-    solution, _, untrusted = solve_tall(estimator.problem(reduced), penalties.strength(estimator.penalty(data)))
-    fit = estimator.finish(reduced, solution)
-    retry = (inaccurate | untrusted) & ~fit.status.invalid_input
+    problem, lam = estimator.problem(reduced), penalties.strength(estimator.penalty(data))
+    solution, whitening, untrusted = solve_tall(problem, lam)
+    basis = Basis.whitened(whitening)
+    fit = estimator.refined(estimator.finish(reduced, solution), data, reduced, basis, False)
+    retry = (inaccurate | untrusted | refinement_wanted(data, problem, lam, basis, solution)) & ~fit.status.invalid_input
     return replace(fit, status=Status(jax.numpy.where(retry, _RETRY, fit.status.code)))
 
 

@@ -196,8 +196,10 @@ def _oracle(estimator: Ridge, question: Question, problem: Problem, spectrum: Sp
         total = (bias**2 + variance).sum(0)
         return total if per_target else total.sum(keepdims=True)
 
+    fixed = frozen((question, problem, spectrum))
+
     def evaluate(log_lam: Floats) -> tuple[Floats, Floats]:
-        return value_and_slope(lambda at: mse(at, *frozen((question, problem, spectrum))), log_lam)
+        return value_and_slope(lambda at: mse(at, *fixed), log_lam)
 
     # The best lam follows the signal-to-noise ratio, which may put it far outside the spectrum.
     margin = -math.log(epsilon(spectrum.values))

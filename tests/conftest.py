@@ -1,0 +1,52 @@
+import json
+import os
+from pathlib import Path
+
+# The suite spends its time compiling tiny programs, which gain nothing from optimisation.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import jaxreg  # noqa: F401  (turns on 64-bit mode)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = os.environ.get("JAXREG_REFERENCE")
+    if not folder:
+        pytest.skip("JAXREG_REFERENCE is not set")
+    return lambda name: json.loads((Path(folder) / name).read_text()) if name.endswith(".json") else Path(folder) / name
+
+
+@pytest.fixture(scope="session")
+def prostate(reference):
+    """X and y of the training rows, then of the test rows."""
+    table = np.genfromtxt(reference("prostate/prostate.csv"), delimiter=",", names=True)
+    X = np.column_stack([table[name] for name in reference("r/lm.json")["predictors"]])
+    train = table["train"] == 1
+    return X[train], table["lpsa"][train], X[~train], table["lpsa"][~train]
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows whenever XLA compiles."""
+    events = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
