@@ -4,19 +4,42 @@ import os as _os
 
 import jax as _jax
 
-# jit narrows float64 before a library sees it, and a scoped switch breaks under jit and grad.
-if "JAX_ENABLE_X64" not in _os.environ:
-    _jax.config.update("jax_enable_x64", True)
-
+from jaxreg import convert
 from jaxreg.base.results import Fit, Risk
 from jaxreg.base.status import FitWarning, Status
 from jaxreg.core.compress import compress
 from jaxreg.estimators.fitting import fit, path, predict
 from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
 from jaxreg.estimators.ridge import OLS, Ridge
-from jaxreg.theory.risk import oracle, risk
-from jaxreg import convert
 from jaxreg.estimators.weight_decay import WeightDecay
 from jaxreg.simulation.run import simulate
 from jaxreg.simulation.scenario import LinearModel
 from jaxreg.simulation.study import Study
+from jaxreg.theory.risk import oracle, risk
+
+# jit narrows float64 before a library sees it, and a scoped switch breaks under jit and grad.
+if "JAX_ENABLE_X64" not in _os.environ:
+    _jax.config.update("jax_enable_x64", True)
+
+__all__ = [
+    "OLS",
+    "Fit",
+    "FitWarning",
+    "LinearModel",
+    "PerFeature",
+    "PerGroup",
+    "PerTarget",
+    "Ridge",
+    "Risk",
+    "Status",
+    "Study",
+    "WeightDecay",
+    "compress",
+    "convert",
+    "fit",
+    "oracle",
+    "path",
+    "predict",
+    "risk",
+    "simulate",
+]

@@ -3,7 +3,7 @@
 With weights, `n` is their sum.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -80,6 +80,6 @@ def _glmnet_per_lam(y: ArrayLike, weights: ArrayLike) -> Floats:
     if values.ndim != 1:
         raise ValueError(f"y must be a vector, but has shape {values.shape}.")
     xp = namespace(values)
-    share = xp.ones(len(values)) if weights is None else as_weights(weights, len(values), np.dtype(float))
+    share: Any = xp.ones(len(values)) if weights is None else as_weights(weights, len(values), np.dtype(float))
     centred = values - (share * values).sum() / share.sum()
     return ((share * centred**2).sum() / share.sum()) ** 0.5 / share.sum()

@@ -39,10 +39,17 @@ def exact_ridge(X, y, lam=0.0, weights=None, intercept=True, standardize=False):
     metric = precise(np.ones(X.shape[1]))
     if standardize:
         variances = w @ (X - x_mean) ** 2 / w.sum()
-        metric = np.array([v if v > VANISHING else m * m if m and not intercept else 1 for v, m in zip(variances, x_mean, strict=True)])
+        metric = np.array(
+            [
+                v if v > VANISHING else m * m if m and not intercept else 1
+                for v, m in zip(variances, x_mean, strict=True)
+            ]
+        )
     if intercept:
         X, y = X - x_mean, y - y_mean
-    on_y = solve_exactly(X.T * w @ X + np.diag((precise(np.broadcast_to(lam, len(metric))) + VANISHING) * metric), X.T * w)
+    on_y = solve_exactly(
+        X.T * w @ X + np.diag((precise(np.broadcast_to(lam, len(metric))) + VANISHING) * metric), X.T * w
+    )
     coef = on_y @ y
     return SimpleNamespace(
         coef=coef.astype(float),
@@ -67,7 +74,9 @@ def textbook_ridge(X, y, lam, weights=None, intercept=True, standardize=False):
 
 def relative_error(actual, expected):
     expected = np.asarray(expected, dtype=float)
-    return np.linalg.norm(np.ravel(np.asarray(actual, dtype=float) - expected)) / (np.linalg.norm(np.ravel(expected)) or 1)
+    return np.linalg.norm(np.ravel(np.asarray(actual, dtype=float) - expected)) / (
+        np.linalg.norm(np.ravel(expected)) or 1
+    )
 
 
 def assert_close(actual, expected, tol=1e-11):

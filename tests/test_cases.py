@@ -35,7 +35,9 @@ def test_weights(fit, weights, expected):
 
 
 def test_a_zero_weight_hides_any_value(fit):
-    result = fit(jr.Ridge(1.0), np.array([0, 1, 1e300, 3]), np.array([1, 3, -1e300, 6]), weights=np.array([1.0, 1, 0, 1]))
+    result = fit(
+        jr.Ridge(1.0), np.array([0, 1, 1e300, 3]), np.array([1, 3, -1e300, 6]), weights=np.array([1.0, 1, 0, 1])
+    )
     assert_close([result.intercept, *result.coef], [26 / 17, 23 / 17])
 
 

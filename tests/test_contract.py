@@ -71,7 +71,12 @@ def test_a_new_number_of_rows_compiles_nothing(rng, compilations):
 
 def test_bad_settings_under_jit_give_nan_and_a_flag(data):
     fit = jax.jit(lambda lam, weights: jr.fit(jr.Ridge(lam), *data, weights=weights))
-    for lam, weights in [(-1e-3, np.ones(24)), (1.0, np.r_[-0.1, np.ones(23)]), (1.0, np.zeros(24)), (1.0, -np.ones(24))]:
+    for lam, weights in [
+        (-1e-3, np.ones(24)),
+        (1.0, np.r_[-0.1, np.ones(23)]),
+        (1.0, np.zeros(24)),
+        (1.0, -np.ones(24)),
+    ]:
         result = fit(lam, weights)
         assert result.status.invalid_input and jnp.isnan(result.coef).all()
 

@@ -64,7 +64,9 @@ def designs(rng, n, p, standardize):
 @pytest.mark.parametrize("shape", [(9, 4), (4, 6)], ids=["tall", "wide"])
 @pytest.mark.parametrize("per_feature", [False, True], ids=["plain", "per_feature"])
 @pytest.mark.parametrize(
-    ("ours", "textbook"), [(fit_summary, textbook_fit_summary), (risk_summary, textbook_risk_summary)], ids=["fit", "risk"]
+    ("ours", "textbook"),
+    [(fit_summary, textbook_fit_summary), (risk_summary, textbook_risk_summary)],
+    ids=["fit", "risk"],
 )
 def test_second_order_in_everything(rng, shape, per_feature, ours, textbook):
     options = {"intercept": False, "standardize": True} if per_feature else {}
@@ -92,7 +94,9 @@ def test_at_lam_zero(rng, shape):
         return jr.fit(jr.Ridge(lam, intercept=False), X, y).coef.sum()
 
     point, direction = (X, 0.0), (rng.normal(size=shape), 1.0)
-    for actual, expected in zip(*(jax.tree.leaves(second_order(f)(point, direction)) for f in (ours, textbook)), strict=True):
+    for actual, expected in zip(
+        *(jax.tree.leaves(second_order(f)(point, direction)) for f in (ours, textbook)), strict=True
+    ):
         assert_close(actual, expected, 1e-8)
 
 
@@ -105,7 +109,9 @@ def test_risk_in_lam_alone(rng, lam):
         return ((coef - beta) ** 2).sum() + 4 * (on_y**2).sum()
 
     for derivative in (jax.grad, jax.hessian):
-        assert_close(derivative(lambda lam: jr.risk(jr.Ridge(lam), X, beta, 2.0).mse)(lam), derivative(textbook)(lam), 1e-9)
+        assert_close(
+            derivative(lambda lam: jr.risk(jr.Ridge(lam), X, beta, 2.0).mse)(lam), derivative(textbook)(lam), 1e-9
+        )
 
 
 def test_a_lam_derivative_can_be_differentiated_in_x(rng):
@@ -115,7 +121,10 @@ def test_a_lam_derivative_can_be_differentiated_in_x(rng):
         coef, *_, on_y = textbook_ridge(X, X @ beta, lam)
         return ((coef - beta) ** 2).sum() + (on_y**2).sum()
 
-    mixed = [jax.jit(jax.grad(jax.grad(f), 1))(0.5, X) for f in (lambda lam, X: jr.risk(jr.Ridge(lam), X, beta, 1.0).mse, textbook)]
+    mixed = [
+        jax.jit(jax.grad(jax.grad(f), 1))(0.5, X)
+        for f in (lambda lam, X: jr.risk(jr.Ridge(lam), X, beta, 1.0).mse, textbook)
+    ]
     assert_close(*mixed, 1e-9)
 
 
@@ -124,7 +133,9 @@ def test_float32_layer_with_dead_and_twin_units_and_a_small_lam(rng, shape):
     X, y = np.float32(10 * rng.normal(size=shape)), np.float32(rng.normal(size=shape[0]))
     X[:, 0], X[:, 1] = 0, X[:, 2]
     ours = jax.jit(jax.grad(lambda X, lam: (jr.fit(jr.Ridge(lam), X, y).coef ** 2).sum(), (0, 1)))(X, np.float32(1e-3))
-    exact = jax.grad(lambda X, lam: (textbook_ridge(X, y.astype(float), lam)[0] ** 2).sum(), (0, 1))(X.astype(float), 1e-3)
+    exact = jax.grad(lambda X, lam: (textbook_ridge(X, y.astype(float), lam)[0] ** 2).sum(), (0, 1))(
+        X.astype(float), 1e-3
+    )
     assert ours[0].dtype == np.float32
     assert_close(ours[0][:, 3:], exact[0][:, 3:], 1e-4)
     assert_close(ours[1], exact[1], 1e-4)

@@ -69,7 +69,9 @@ def test_path_equals_the_exact_answer(problem):
 
 def householder(X, y, lam):
     p = X.shape[1]
-    Q, R = scipy.linalg.qr(np.vstack([X - X.mean(0), np.sqrt(X.dtype.type(lam)) * np.eye(p, dtype=X.dtype)]), mode="economic")
+    Q, R = scipy.linalg.qr(
+        np.vstack([X - X.mean(0), np.sqrt(X.dtype.type(lam)) * np.eye(p, dtype=X.dtype)]), mode="economic"
+    )
     return scipy.linalg.solve_triangular(R, Q[: len(y)].T @ (y - y.mean()))
 
 

@@ -110,6 +110,8 @@ import numpy as np, jaxreg as jr
 print(jr.fit(jr.OLS(), np.float32([0, 1, 2, 3]), [1, 3, 2, 6]).coef.dtype)
 jr.fit(jr.OLS(), np.arange(4.0), np.arange(4.0))
 """
-    done = subprocess.run([sys.executable, "-c", script], env={**os.environ, "JAX_ENABLE_X64": "0"}, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "JAX_ENABLE_X64": "0"}, capture_output=True, text=True
+    )
     assert done.stdout == "float32\n"
     assert "Unset JAX_ENABLE_X64" in done.stderr

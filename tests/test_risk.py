@@ -57,7 +57,9 @@ def test_degree_trades_bias_for_variance_when_the_mean_is_outside_the_model():
         X, at = (np.vander(points, degree + 1)[:, :-1] for points in (x, new))
         risks.append(jr.risk(jr.OLS(), X, None, 0.5, mean=np.sin(3 * x), at=at, mean_at=np.sin(3 * new)))
         expected, variance = by_weights(X, np.sin(3 * x), 0.0, 0.5, at=at)
-        assert_close([risks[-1].bias2, risks[-1].variance], [((expected - np.sin(3 * new)) ** 2).mean(), variance.mean()])
+        assert_close(
+            [risks[-1].bias2, risks[-1].variance], [((expected - np.sin(3 * new)) ** 2).mean(), variance.mean()]
+        )
     assert risks[0].bias2 > risks[1].bias2 > risks[2].bias2
     assert risks[0].variance < risks[1].variance < risks[2].variance
 

@@ -27,12 +27,18 @@ def test_default_reaches_the_closed_form_on_unscaled_tables(load, dtype, tol):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [optax.sgd(0.3), optax.sgd(0.1, momentum=0.9), optax.adam(1e-2), optax.lbfgs()], ids=str.split("sgd momentum adam lbfgs")
+    "optimizer",
+    [optax.sgd(0.3), optax.sgd(0.1, momentum=0.9), optax.adam(1e-2), optax.lbfgs()],
+    ids=str.split("sgd momentum adam lbfgs"),
 )
 def test_any_optimizer_reaches_ridge(data, optimizer):
     result, exact = jr.fit(jr.WeightDecay(2.0, optimizer), *data), exact_ridge(*data, 2.0)
     assert result.status.ok and 0 < result.steps < 100_000
-    assert_close([*result.coef, result.intercept, result.rss, result.df], [*exact.coef, exact.intercept, exact.rss, exact.df], 1e-8)
+    assert_close(
+        [*result.coef, result.intercept, result.rss, result.df],
+        [*exact.coef, exact.intercept, exact.rss, exact.df],
+        1e-8,
+    )
 
 
 @pytest.mark.parametrize("batch_size", [None, 8])
@@ -42,7 +48,11 @@ def test_weights_options_and_many_targets(rng, batch_size):
     weights, lams = rng.integers(0, 3, 40), [0.0, 5.0, 1.0]
     estimator = jr.WeightDecay(jr.PerTarget(lams), standardize=True, batch_size=batch_size)
     result = jr.fit(estimator, X, Y, weights=weights)
-    assert_close(result.coef.T, [exact_ridge(X, y, lam, weights, standardize=True).coef for y, lam in zip(Y.T, lams, strict=True)], 1e-8)
+    assert_close(
+        result.coef.T,
+        [exact_ridge(X, y, lam, weights, standardize=True).coef for y, lam in zip(Y.T, lams, strict=True)],
+        1e-8,
+    )
 
 
 @pytest.mark.parametrize("lam", [0.0, 1.0])
@@ -53,7 +63,9 @@ def test_wide_data(rng, lam):
 
 def test_minibatch_adam_converges_only_with_variance_reduction(data):
     options = {"batch_size": 8, "key": jax.random.key(1), "max_steps": 20_000}
-    assert_close(jr.fit(jr.WeightDecay(2.0, optax.adam(1e-2), **options), *data).coef, exact_ridge(*data, 2.0).coef, 1e-8)
+    assert_close(
+        jr.fit(jr.WeightDecay(2.0, optax.adam(1e-2), **options), *data).coef, exact_ridge(*data, 2.0).coef, 1e-8
+    )
     with pytest.warns(jr.FitWarning, match="did not converge"):
         plain = jr.fit(jr.WeightDecay(2.0, optax.adam(1e-3), variance_reduction=False, **options), *data)
     assert 1e-6 < relative_error(plain.coef, exact_ridge(*data, 2.0).coef) < 0.2

@@ -92,12 +92,20 @@ def risk_gradient(n: int, p: int) -> Race:
 ROWS = [
     *(
         Row(f"ridge, {n:,} x {p:,}", "scikit-learn `Ridge`", target, partial(ridge, n, p))
-        for n, p, target in [(200_000, 100, 2), (1_000_000, 20, 2), (20_000, 1000, 1.2), (1000, 20_000, 1.2), (100, 10, 5)]
+        for n, p, target in [
+            (200_000, 100, 2),
+            (1_000_000, 20, 2),
+            (20_000, 1000, 1.2),
+            (1000, 20_000, 1.2),
+            (100, 10, 5),
+        ]
     ),
     Row("ridge, 300,000 x 60, float32", "scikit-learn `Ridge`", 2, partial(ridge, 300_000, 60, np.float32)),
     Row("ridge, 5,000 x 30", "scikit-learn `Ridge`", None, partial(ridge, 5000, 30)),
     Row("first call, 100 x 10", "a bare jitted Cholesky ridge", 1 / 3, partial(first_call, 100, 10)),
     Row("OLS, 200,000 x 100", "scikit-learn `LinearRegression`", 8, partial(ols, 200_000, 100)),
     Row("weight decay, 500 steps, 20,000 x 200", "optax on the rows", 15, partial(weight_decay, 20_000, 200)),
-    Row("risk and gradient, 100 lambdas, 2,000 x 200", "`vmap(grad)` of `solve`", 10, partial(risk_gradient, 2000, 200)),
+    Row(
+        "risk and gradient, 100 lambdas, 2,000 x 200", "`vmap(grad)` of `solve`", 10, partial(risk_gradient, 2000, 200)
+    ),
 ]

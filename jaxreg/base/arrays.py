@@ -15,7 +15,7 @@ def namespace(array: Any) -> Any:
     return np if isinstance(array, np.ndarray | np.generic) else jnp
 
 
-def matmul(left: Any, right: Any) -> Floats:
+def matmul(left: Any, right: Any) -> Any:
     """The only product in jaxreg: a GPU would otherwise multiply float32 with three digits."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return left @ right
@@ -72,7 +72,7 @@ def column_norms(matrix: Matrix) -> PerColumn:
     return largest * xp.sqrt(sum_squares(matrix * reciprocal(largest)))
 
 
-def unit_diagonal(matrix: Square, scale: PerColumn) -> Square:
+def unit_diagonal(matrix: Square, scale: PerColumn) -> Any:
     """`matrix` with its rows and columns multiplied by `scale`, and its diagonal set to 1."""
     scaled: Any = matrix * scale
     scaled *= scale[:, None]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.shapes import ArrayLike, Floats
-from jaxreg.base.tracing import is_traced
+from jaxreg.base.tracing import has_float64, is_traced
 
 _DLPACK_CPU = 1
 _NOT_NUMBERS = {
@@ -23,10 +23,7 @@ _NOT_NUMBERS = {
 
 def as_numbers(value: ArrayLike, name: str) -> Any:
     """A NumPy or JAX array of real numbers or booleans, not copied and not yet cast."""
-    if isinstance(value, jax.Array) or type(value) is np.ndarray:
-        array = value
-    else:
-        array = _convert(value, name)
+    array: Any = value if type(value) is np.ndarray or isinstance(value, jax.Array) else _convert(value, name)
     kind = array.dtype.kind
     if kind in "fiub" or array.dtype == jnp.bfloat16:
         return array
@@ -59,7 +56,7 @@ def _convert(value: Any, name: str) -> Any:
 
 def working_dtype(**given: tuple[ArrayLike, Any]) -> np.dtype:
     """float32 if all the data are float32 or narrower, else float64. Takes (as passed, as converted) pairs."""
-    if jax.config.jax_enable_x64:
+    if has_float64():
         narrow = all(array.dtype.kind not in "iub" and array.dtype.itemsize <= 4 for _, array in given.values())
         return np.dtype(np.float32 if narrow else np.float64)
     for name, (passed, array) in given.items():
@@ -115,7 +112,7 @@ def as_key(key: Any) -> jax.Array:
     raise ValueError(f"key must be one threefry key, such as jax.random.key(0), but is {key!r}.")
 
 
-def peek(array: Any) -> np.ndarray | None:
+def peek(array: Any) -> Any:
     """The values, unless `jit` or `vmap` hides them."""
     if is_traced(array):
         array = array.to_concrete_value()

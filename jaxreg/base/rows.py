@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.base.inputs import as_matrix, as_nonnegative, as_numbers, cast, peek, require_finite, working_dtype
+from jaxreg.base.inputs import (
+    as_matrix,
+    as_nonnegative,
+    as_numbers,
+    cast,
+    peek,
+    require_finite,
+    working_dtype,
+)
 from jaxreg.base.record import record, static
 from jaxreg.base.shapes import ArrayLike, Matrix, PerRow, Responses
 
@@ -61,8 +69,7 @@ def as_rows(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Row
     columns = as_matrix(response, "y")
     if len(columns) != len(design):
         raise ValueError(
-            f"X has {len(design)} rows but y has {len(columns)}: their shapes are {design.shape} "
-            f"and {response.shape}."
+            f"X has {len(design)} rows but y has {len(columns)}: their shapes are {design.shape} and {response.shape}."
         )
     if columns.shape[1] == 0:
         raise ValueError(f"y has no columns: its shape is {columns.shape}.")

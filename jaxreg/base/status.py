@@ -77,7 +77,7 @@ class Status:
 
 def troubles(status: Status) -> Trouble:
     """The flags set in any lane; none under `jit` and `vmap`, where they cannot be read."""
-    code = status.code
+    code: Any = status.code
     if is_traced(code):
         code = code.to_concrete_value()  # type: ignore[attr-defined]
     if code is None:

@@ -24,7 +24,7 @@ def is_traced(tree: Any) -> bool:
 
 
 def on_cpu() -> bool:
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
 
 
@@ -45,8 +45,17 @@ def to_numpy(tree: T) -> T:
 
 def to_jax(tree: T) -> T:
     """Results are JAX arrays, whichever library computed them."""
+    leaves = jax.tree.leaves(tree)
     with jax.core.eval_context():
+        if len(leaves) > 2 and not any(isinstance(leaf, jax.Array) for leaf in leaves):
+            return _put_together(tree)
         return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tree)
+
+
+@jax.jit
+def _put_together(tree: T) -> T:
+    """One dispatch costs less than one `device_put`, however many arrays it moves."""
+    return jax.tree.map(jnp.copy, tree)
 
 
 def host_or_compiled(kernel: Callable[..., T]) -> Callable[..., T]:
@@ -98,3 +107,7 @@ def repeat_while(condition: Callable[[T], Any], body: Callable[[T], T], state: T
     while condition(state):
         state = body(state)
     return state
+
+
+def has_float64() -> bool:
+    return bool(jax.enable_x64.value)

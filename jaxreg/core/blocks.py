@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.threads import in_threads
 from jaxreg.base.tracing import on_cpu
 
 T = TypeVar("T")
@@ -31,15 +32,24 @@ def sum_over_blocks(kernel: Callable[[Any], T], rows: Any) -> T:
 
 def _sum_on_host(kernel: Callable[[Any], T], rows: Any, total: int, length: int) -> T:
     leaves, structure = jax.tree.flatten(rows)
-    sums: list[np.ndarray] = []
-    for start in range(0, total, length):
-        block = structure.unflatten([leaf[start : start + length] for leaf in leaves])
-        parts, layout = jax.tree.flatten(kernel(block))
-        # Running sums in float64 keep float32's error from growing with the number of blocks.
-        sums = sums or [np.zeros(np.shape(part)) for part in parts]
-        for running, part in zip(sums, parts, strict=True):
-            running += part
-    return layout.unflatten([s.astype(part.dtype, copy=False) for s, part in zip(sums, parts, strict=True)])
+
+    def add_up(starts: range) -> tuple[list[np.ndarray], Any]:
+        sums: list[np.ndarray] = []
+        for start in starts:
+            example = kernel(jax.tree.unflatten(structure, [leaf[start : start + length] for leaf in leaves]))
+            parts = jax.tree.leaves(example)
+            if not sums:
+                # Running sums in float64 keep float32's error from growing with the number of blocks.
+                sums = [np.asarray(part, np.float64) for part in parts]
+                continue
+            for running, part in zip(sums, parts, strict=True):
+                running += part
+        return sums, example
+
+    shares = in_threads(add_up, range(0, total, length))
+    parts, layout = jax.tree.flatten(shares[0][1])
+    totals = (sum(terms[1:], terms[0]) for terms in zip(*(sums for sums, _ in shares), strict=True))
+    return jax.tree.unflatten(layout, [np.asarray(each, part.dtype) for each, part in zip(totals, parts, strict=True)])
 
 
 def _sum_in_loop(kernel: Callable[[Any], T], rows: Any, total: int, length: int) -> T:

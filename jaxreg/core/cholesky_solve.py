@@ -18,10 +18,12 @@ from jaxreg.base.arrays import (
     reciprocal,
     squares_are_safe,
     sum_squares,
+    tolerance,
     unit_diagonal,
 )
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerResponse, Scalar, Square
+from jaxreg.base.tracing import unless
 from jaxreg.core.problem import Problem
 
 
@@ -79,22 +81,32 @@ def solve_wide(problem: Problem, lam: Scalar) -> tuple[Solution, Flag]:
         inverse = invert_triangle(cholesky(unit_diagonal(kernel, unit)))
         return inverse * unit[:, None], _trusted(inverse)
 
-    unpenalised, resolved = factor(0)
-    noise = column_norms((problem.noise * spread)[:, None])[0]
-    full_rank = resolved & (sum_squares(unpenalised * noise).sum() < 0.25)
+    def independent_rows() -> Flag:
+        unpenalised, resolved = factor(0)
+        return resolved & (sum_squares(unpenalised * noise).sum() < 0.25)
+
     inverse, accurate = factor(lam)
+    noise, diagonal = column_norms((problem.noise * spread)[:, None])[0], sum_squares(inverse.T)
+    # 1 / trace bounds the least eigenvalue of X X' + lam, which settles the rank unless lam is large.
+    settled = (2 * lam + 8 * noise**2) * diagonal.sum() < 1
+    full_rank = unless(~settled, settled, independent_rows)
 
     def solve(residual: Floats) -> Floats:
         return matmul(inverse, matmul(inverse.T, residual))
 
+    def refined() -> tuple[Floats, Floats]:
+        correction = solve(problem.targets - matmul(rows, coef) - lam * dual)
+        return dual + correction, coef + matmul(rows.T, correction)
+
     dual = solve(problem.targets)
     coef = matmul(rows.T, dual)
-    correction = solve(problem.targets - matmul(rows, coef) - lam * dual)
-    residual = xp.where(live[:, None], lam * (dual + correction), problem.targets)
+    rough = ~((diagonal * sizes).sum() * 10 * epsilon(kernel) < tolerance(kernel))
+    dual, coef = unless(rough, (dual, coef), refined)
+    residual = xp.where(live[:, None], lam * dual, problem.targets)
     solution = Solution(
-        coef=(coef + matmul(rows.T, correction)) * spread[:, None],
+        coef=coef * spread[:, None],
         rss=problem.residual + sum_squares(residual),
-        df=xp.maximum((live - lam * sum_squares(inverse.T)).sum(), 0),
+        df=xp.maximum((live - lam * diagonal).sum(), 0),
         rank=live.sum(dtype=np.int32),
     )
     return solution, ~(full_rank & accurate & squares_are_safe((problem.norms * spread).max()))

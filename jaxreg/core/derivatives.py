@@ -24,7 +24,7 @@ def change(tree: T) -> T:
     return jax.tree.map(operator.sub, tree, frozen(tree))
 
 
-def with_derivatives_of(smooth: Callable[..., T], value: T, *operands: Any) -> T:
+def with_derivatives_of(smooth: Callable[..., Any], value: T, *operands: Any) -> T:
     """`value`, differentiated as if it were `smooth(*operands)`."""
     if not is_traced(operands):
         return value
@@ -74,11 +74,11 @@ def _slope(function: Callable[..., T]) -> Callable[..., T]:
 def _tangent(function: Callable[..., T], operands: Any, dots: Any) -> T:
     """The tangent of `function(*operands)`, at no cost for the operands that do not vary."""
     leaves, structure = jax.tree.flatten(operands)
-    leaf_dots = structure.flatten_up_to(dots)
+    leaf_dots = structure.flatten_up_to(dots)  # type: ignore[attr-defined]
     varying = [i for i, dot in enumerate(leaf_dots) if dot is not None and not isinstance(dot, SymbolicZero)]
 
     def of_varying(*values: Any) -> T:
         replaced = dict(zip(varying, values, strict=True))
-        return function(*structure.unflatten([replaced.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return function(*jax.tree.unflatten(structure, [replaced.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
     return jax.jvp(of_varying, [leaves[i] for i in varying], [leaf_dots[i] for i in varying])[1]

@@ -12,7 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import qr, solve_triangular
 
-from jaxreg.base.arrays import column_norms, epsilon, invert_triangle, matmul, reciprocal, sum_squares, tolerance
+from jaxreg.base.arrays import (
+    column_norms,
+    epsilon,
+    invert_triangle,
+    matmul,
+    reciprocal,
+    sum_squares,
+    tolerance,
+)
 from jaxreg.base.shapes import Floats, PerColumn
 from jaxreg.base.tracing import unless
 
@@ -30,7 +38,9 @@ def graded_svd(rows: Floats, noise: PerColumn, spread: PerColumn) -> tuple[Float
     right, upper, swaps = qr(graded[order], mode="economic", pivoting=True)
     right = right[jnp.argsort(pivots[order])]
 
-    rotation, core, turns = qr(matmul(basic[:, swaps], upper.T), pivoting=True)
+    rotation, core, turns = qr(  # type: ignore[misc]
+        matmul(basic[:, swaps], upper.T), pivoting=True
+    )
     sizes = column_norms(rows) * spread
     smallest = jnp.where(sizes > 0, sizes, jnp.inf).min()
     inner_right, values, inner_left = _svd(core.T, kept, sizes.max() > 4 * smallest)
@@ -45,7 +55,7 @@ def _independent_columns(rows: Floats) -> tuple[Floats, Floats, Floats, Any, Any
     """`rows[:, pivots] = left @ basic @ combinations`, up to a noise of norm 1 in each column."""
     left, upper, pivots = qr(rows, mode="economic", pivoting=True)
     size = len(upper)
-    identity = jnp.eye(*upper.shape, dtype=upper.dtype)
+    identity = jnp.eye(size, upper.shape[1], dtype=upper.dtype)
 
     def leading(kept: Any) -> Floats:
         return jnp.where(kept & kept[:, None], upper[:, :size], identity[:, :size])

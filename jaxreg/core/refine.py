@@ -12,17 +12,16 @@ import numpy as np
 from jaxreg.base.arrays import epsilon, matmul, namespace, reciprocal, sum_squares, tolerance
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
-from jaxreg.base.shapes import Coefficients, Floats, PerResponse
-from jaxreg.base.tracing import repeat_while
+from jaxreg.base.shapes import Coefficients, Floats, PerColumn, PerResponse, Scalar, Square
+from jaxreg.base.tracing import has_float64, repeat_while
 from jaxreg.core import exact
 from jaxreg.core.blocks import sum_over_blocks
-from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.equations import Basis
 from jaxreg.core.problem import Problem
 
 _MOST_ROUNDS = 3
-_CHEAP_CELLS = 2**16  # Up to this size, a round costs about as much as the call itself.
+CHEAP_CELLS = 2**14  # Up to this size, a round costs about as much as the call itself.
 
 
 @record
@@ -32,48 +31,61 @@ class Estimate:
     rss: PerResponse
 
 
-def _whitening(problem: Problem, lam: Floats, basis: Basis) -> Floats:
-    """P with `inv(X'X + penalty) = P @ P.T` within the span of X."""
-    xp = namespace(basis.values)
-    size = xp.hypot(basis.values, basis.penalised * xp.sqrt(lam))
-    return basis.vectors * (reciprocal(size) * (basis.values > 0)) * (problem.norms > 0)[:, None]
+@record
+class Guide:
+    """What refinement takes from the fit that it improves."""
+
+    whitening: Square  # P with `inv(X'X + penalty) = P @ P.T`, within the span of X.
+    root_penalty: PerColumn
+    norms: PerColumn
+    x_mean: PerColumn  # Zero without an intercept.
+    weight: Scalar
+
+    @staticmethod
+    def of(data: Compressed, problem: Problem, lam: Scalar, basis: Basis, intercept: bool) -> "Guide":
+        xp = namespace(lam)
+        size = xp.hypot(basis.values, basis.penalised * xp.sqrt(lam))
+        whitening = basis.vectors * (reciprocal(size) * (basis.values > 0)) * (problem.norms > 0)[:, None]
+        root_penalty = xp.sqrt(lam) * problem.root_metric
+        return Guide(whitening, root_penalty, problem.norms, data.x_mean.value * intercept, data.weight)
+
+    @property
+    def condition(self) -> Scalar:
+        return sum_squares(self.whitening * self.norms[:, None]).sum() ** 0.5
 
 
-def refinement_wanted(rows: Rows, problem: Problem, lam: Floats, basis: Basis, solution: Solution) -> Any:
+def refinement_wanted(estimate: Estimate, rows: Rows, guide: Guide) -> Any:
     """Small data are refined once the squared condition number could show, large data once it is sure to."""
-    xp, norms = namespace(lam), problem.norms[:, None]
-    condition = sum_squares(_whitening(problem, lam, basis) * norms).sum() ** 0.5
+    xp, condition = namespace(guide.norms), guide.condition
     if is_cheap(rows):
-        return 2 * epsilon(lam) * condition**2 > tolerance(lam)
-    misfit = xp.sqrt(solution.rss * reciprocal(sum_squares(solution.coef * norms))).max()
-    return epsilon(lam) * condition * xp.maximum(1, condition * xp.minimum(misfit, 1e3) / 1e3) > tolerance(lam)
+        return 2 * epsilon(condition) * condition**2 > tolerance(condition)
+    misfit = xp.sqrt(estimate.rss * reciprocal(sum_squares(estimate.coef * guide.norms[:, None]))).max()
+    return epsilon(condition) * condition * xp.maximum(1, condition * misfit / 1e3) > tolerance(condition)
 
 
 def is_cheap(rows: Rows) -> bool:
-    return len(rows.y) * (rows.columns + rows.responses) <= _CHEAP_CELLS
+    return len(rows.y) * (rows.columns + rows.responses) <= CHEAP_CELLS
 
 
-def refine(
-    start: Estimate, rows: Rows, data: Compressed, problem: Problem, lam: Floats, basis: Basis, intercept: bool
-) -> Estimate:
-    """Needs 64-bit mode, and frozen arguments."""
-    xp, whitening = namespace(lam), _whitening(problem, lam, basis)
-    wide_start, data, problem, lam, whitening = jax.tree.map(
-        lambda leaf: leaf.astype(np.float64) if leaf.dtype.kind == "f" else leaf, (start, data, problem, lam, whitening)
-    )
-    root, norms = (xp.sqrt(lam) * problem.root_metric)[:, None], problem.norms[:, None]
-    contraction = xp.minimum(epsilon(start.coef) * sum_squares(whitening * norms).sum(), 1)
+def refine(start: Estimate, rows: Rows, guide: Guide, intercept: bool) -> Estimate:
+    """The arguments must be frozen. Without 64-bit mode there is nothing to refine with."""
+    if not has_float64():
+        return start
+    xp = namespace(guide.norms)
+    wide_start, guide = jax.tree.map(lambda leaf: leaf.astype(np.float64), (start, guide))
+    whitening, root, norms = guide.whitening, guide.root_penalty[:, None], guide.norms[:, None]
+    contraction = xp.minimum(epsilon(start.coef) * guide.condition**2, 1)
     goal = (1e-3 * epsilon(start.coef) if is_cheap(rows) else 1e-2 * tolerance(start.coef)) ** 2
 
     def improve(state: tuple[Any, Estimate, Any]) -> tuple[Any, Estimate, Any]:
         rounds, now, _ = state
-        pull, total, rss = _residual_moments(now, rows, data)
-        shift = total / data.weight * intercept
-        pull = pull - data.x_mean.value[:, None] * total * intercept
+        pull, total, rss = _residual_moments(now, rows, guide)
+        shift = total / guide.weight * intercept
+        pull = pull - guide.x_mean[:, None] * total
         gradient = pull - root * (root * now.coef)
         step = matmul(whitening, matmul(whitening.T, gradient))
         rss = rss - shift * total + (step * (gradient - 2 * pull)).sum(0) - sum_squares(root * step)
-        moved = shift - matmul(data.x_mean.value, step) * intercept
+        moved = shift - matmul(guide.x_mean, step)
         better = Estimate(now.coef + step, now.intercept + moved, xp.maximum(rss, 0))
         unsettled = (sum_squares(step * norms * contraction) > goal * sum_squares(now.coef * norms)).any()
         return rounds + 1, better, unsettled
@@ -84,12 +96,12 @@ def refine(
     return jax.tree.map(lambda new, old: xp.where(usable, new.astype(old.dtype), old), last, start)
 
 
-def _residual_moments(estimate: Estimate, rows: Rows, data: Compressed) -> tuple[Floats, Floats, Floats]:
+def _residual_moments(estimate: Estimate, rows: Rows, guide: Guide) -> tuple[Floats, Floats, Floats]:
     """X'Wr, sum(w * r) and the RSS."""
-    xp, root_weight = namespace(estimate.coef), data.weight**0.5
+    xp, root_weight = namespace(estimate.coef), guide.weight**0.5
     coef = xp.vstack([estimate.coef, estimate.intercept[None]])
     # Each block's share is split on one grid, set by a bound on the total, so that the shares add up exactly.
-    column_bound = xp.append(data.spread + abs(data.x_mean.value) * root_weight, root_weight)
+    column_bound = xp.append(guide.norms + abs(guide.x_mean) * root_weight, root_weight)
     grid = exact.power_of_two_above(column_bound[:, None] * xp.sqrt(estimate.rss)) * 2.0**-45
 
     def moments(block: Any) -> tuple[Floats, ...]:

@@ -143,7 +143,7 @@ def first_pass(data: Rows) -> Moments:
     )
 
 
-def _weakest_allowed(like: Floats) -> float:
+def weakest_allowed(like: Floats) -> float:
     """The smallest eigenvalue of the correlation matrix that one pass resolves well enough."""
     return _GRAM_ULPS * epsilon(like) / tolerance(like)
 
@@ -155,7 +155,7 @@ def factor_gram(moments: Moments) -> tuple[Factors, Flag]:
     inverse = invert_triangle(triangle)
     targets = matmul(inverse.T, moments.cross)
     residual = moments.y_squares - sum_squares(targets)
-    limit = 1 / _weakest_allowed(triangle)
+    limit = 1 / weakest_allowed(triangle)
     # Rounding errors are independent, so they add up as the Frobenius norm of the inverse. Its trace is a
     # bound that saves the product.
     weakness = sum_squares(inverse).sum()
@@ -181,7 +181,7 @@ def second_pass(data: Rows, moments: Moments) -> Factors:
     weak = p
     if xp is np:
         error = np.sqrt(np.cumsum(np.maximum(strengths[::-1], eps) ** -2.0))
-        weak = int((error * _weakest_allowed(basis) > 0.5).sum())
+        weak = int((error * weakest_allowed(basis) > 0.5).sum())
         weak = p if 3 * weak > p else weak
     scale = reciprocal(moments.norms)[:, None]
     directions, fitted = basis[:, :weak] * scale, first_fit * scale
@@ -199,13 +199,13 @@ def second_pass(data: Rows, moments: Moments) -> Factors:
     sums = x_sum
     if weak < p:
         strong = (basis[:, weak:] * scale).T
-        sums = np.concatenate([x_sum, matmul(strong, moments.x_offset) * moments.total])
-        gram, cross = (np.vstack([top, matmul(strong, rest)]) for top, rest in zip(inner, (gram, cross), strict=True))
+        sums = xp.concatenate([x_sum, matmul(strong, moments.x_offset) * moments.total])
+        gram, cross = (xp.vstack([top, matmul(strong, rest)]) for top, rest in zip(inner, (gram, cross), strict=True))
     gram = gram - sums[:, None] * x_sum / moments.total
     cross = cross - sums[:, None] * y_sum / moments.total
     squares = squares - y_sum * y_sum / moments.total
     if weak < p:
-        gram = np.hstack([gram, np.vstack([gram[weak:].T, np.diag(strengths[weak:])])])
+        gram = xp.hstack([gram, xp.vstack([gram[weak:].T, np.diag(strengths[weak:])])])
     constant = moments.norms == 0
     if weak == p:
         # Constant columns keep their placeholder 1, so that the triangle has an empty row for each.

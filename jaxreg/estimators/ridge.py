@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,15 @@ import numpy as np
 from jaxreg.base.arrays import frozen, namespace
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit
+from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Trouble, flag
 from jaxreg.base.tracing import host_or_compiled, unless
-from jaxreg.base.rows import Rows
-from jaxreg.core.derivatives import with_derivatives_of
-from jaxreg.core.equations import Basis
-from jaxreg.core.refine import Estimate, is_cheap, refine, refinement_wanted
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compressed import Compressed
+from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.core.problem import Problem, pose
+from jaxreg.core.refine import Estimate, Guide, is_cheap, refine, refinement_wanted
 from jaxreg.core.solve import solve, solve_with
 from jaxreg.core.spectrum import Spectrum, factorise
 from jaxreg.estimators import penalties
@@ -45,22 +44,6 @@ class Quadratic(Estimator):
 
     def fit(self, data: Data) -> Fit:
         return _solve(self, compressed(data), data if isinstance(data, Rows) else None)
-
-    def refined(self, fit: Fit, rows: Rows, data: Compressed, basis: Basis, wanted: Any) -> Fit:
-        """`fit`, refined against the rows where `wanted`. Small OLS fits always are, to get every digit."""
-        estimator, rows, data, start = frozen((self, rows, data, Estimate(fit.coef, fit.intercept, fit.rss)))
-
-        def run() -> Estimate:
-            many = Estimate(start.coef.reshape(data.columns, -1), start.intercept.reshape(-1), start.rss.reshape(-1))
-            lam = penalties.strength(estimator.penalty(data))
-            better = refine(many, rows, data, estimator.problem(data), lam, basis, self.intercept)
-            return jax.tree.map(lambda new, old: new.reshape(old.shape), better, start)
-
-        if not jax.config.jax_enable_x64:
-            return fit
-        best = unless(True if isinstance(self, OLS) and is_cheap(rows) else wanted, start, run)
-        best = with_derivatives_of(Estimate, best, fit.coef, fit.intercept, fit.rss)
-        return replace(fit, coef=best.coef, intercept=best.intercept, rss=best.rss)
 
     def finish(self, data: Compressed, solution: Solution) -> Fit:
         lam = self.penalty(data)
@@ -130,7 +113,15 @@ def _solve(estimator: Quadratic, data: Compressed, rows: Rows | None) -> Fit:
     fit = estimator.finish(data, solution)
     if rows is None or basis is None:
         return fit
-    return estimator.refined(fit, rows, data, basis, refinement_wanted(*frozen((rows, problem, lam, basis, solution))))
+    rough = Estimate(fit.coef, fit.intercept, fit.rss)
+    start = frozen(Estimate(fit.coef.reshape(data.columns, -1), fit.intercept.reshape(-1), fit.rss.reshape(-1)))
+    rows, guide = frozen((rows, Guide.of(data, problem, lam, basis, estimator.intercept)))
+    # Small OLS fits are always refined: they are the ones that get compared digit by digit.
+    wanted = (isinstance(estimator, OLS) and is_cheap(rows)) or refinement_wanted(start, rows, guide)
+    best = unless(wanted, start, lambda: refine(start, rows, guide, estimator.intercept))
+    best = jax.tree.map(lambda new, old: new.reshape(old.shape), best, rough)
+    best = with_derivatives_of(lambda rough: rough, best, rough)
+    return replace(fit, coef=best.coef, intercept=best.intercept, rss=best.rss)
 
 
 def factorised(estimator: Quadratic, data: Compressed) -> tuple[Problem, Spectrum]:

@@ -1,65 +1,81 @@
-"""Small fits, where Python's overhead and compilation are the whole cost."""
+"""Small fits from host memory, where Python's overhead and compilation are the whole cost."""
 
-from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxreg.base.arrays import namespace
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Status
-from jaxreg.base.tracing import on_host
-from jaxreg.core.cholesky_solve import solve_tall
-from jaxreg.core.equations import Basis
-from jaxreg.core.refine import refinement_wanted
-from jaxreg.core.triangle import factor_gram, first_pass, in_user_units
+from jaxreg.base.tracing import on_host, to_jax, to_numpy
+from jaxreg.core.refine import CHEAP_CELLS, refine
+from jaxreg.core.screened import screened_ridge
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator
-from jaxreg.estimators.ridge import Quadratic
+from jaxreg.estimators.ridge import OLS, Quadratic
 
-_MOST_CELLS = 2**15
-_MOST_COLUMNS = 64
-_RETRY = -1
+_MOST_CELLS = 2**19
+_MOST_WIDTH = 128
+_MOST_ROWS = 2**14  # One product over more rows would add up too much rounding error.
 
 
 def fit_if_small(estimator: Estimator, data: Data) -> Fit | None:
-    """One compiled call for small tall data in host memory; None for anything else."""
+    """The screened fit if it holds, else one compiled call for tiny data; None for anything else."""
     if not (isinstance(data, Rows) and isinstance(estimator, Quadratic)):
         return None
-    rows, columns = data.X.shape
-    small = columns < min(rows, _MOST_COLUMNS) and rows * (columns + data.responses) <= _MOST_CELLS
-    if not small or isinstance(estimator.penalty(data), penalties.PerTarget) or not on_host((estimator, data)):
+    rows, width = len(data.y), data.columns + data.responses
+    if rows * width > _MOST_CELLS or width > _MOST_WIDTH or rows > _MOST_ROWS or not on_host((estimator, data)):
         return None
-    data = _padded(data)
+    tiny = 2 * rows * width <= CHEAP_CELLS
     with jax.core.eval_context():
-        fit = _fast_routes(estimator, data)
-        return _all_routes(estimator, data) if np.asarray(fit.status.code) == _RETRY else fit
+        if rows <= data.columns:
+            return _general(estimator, data) if tiny else None
+        # Rows of zero weight up to a power of two, so that most new values of n compile nothing.
+        table = np.zeros((max(128, 1 << (rows - 1).bit_length()) if tiny else rows, width), data.dtype)
+        table[:rows, : data.columns], table[:rows, data.columns :] = data.X, data.y
+        weights: Any = data.weights
+        if tiny:
+            weights = np.zeros(len(table), data.dtype)
+            weights[:rows] = 1 if data.weights is None else data.weights
+        per_target = isinstance(estimator.penalty(data), penalties.PerTarget)
+        if not per_target and (estimator.intercept or not estimator.standardize):
+            fit = (_compiled if tiny else _in_numpy)(estimator, table, weights, data.columns, data.single)
+            if not np.asarray(fit.status.code):
+                return fit if tiny else to_jax(fit)
+        return _general(estimator, _as_rows(table, weights, data.columns, data.single)) if tiny else None
 
 
-def _padded(data: Rows) -> Rows:
-    """Rows of zero weight up to a power of two, so that most new values of n compile nothing."""
-    rows = len(data.X)
-    length = max(128, 1 << (rows - 1).bit_length())
-    X, y = np.zeros((length, data.columns), data.dtype), np.zeros((length, data.responses), data.dtype)
-    weights = np.zeros(length, data.dtype)
-    X[:rows], y[:rows], weights[:rows] = data.X, data.y, 1 if data.weights is None else data.weights
-    return Rows(X, y, weights, data.single)  # type: ignore[arg-type]
+def _as_rows(table: Any, weights: Any, columns: int, single: bool) -> Rows:
+    return Rows(table[:, :columns], table[:, columns:], weights, single)
+
+
+def _screened(estimator: Quadratic, table: Floats, weights: Any, columns: int, single: bool) -> Fit:
+    """The status is nonzero if the screen failed."""
+    xp, rows = namespace(table), _as_rows(table, weights, columns, single)
+    lam: Any = estimator.penalty(rows)
+    factors = penalties.column_factors(lam)
+    estimate, df, guide, trusted = screened_ridge(
+        table, weights, columns, lam if factors is None else factors, estimator.intercept, estimator.standardize
+    )
+    if isinstance(estimator, OLS) and table.size <= CHEAP_CELLS:
+        estimate = refine(estimate, rows, guide, estimator.intercept)
+    parts = (estimate.coef, estimate.intercept, estimate.rss)
+    coef, intercept, rss = (part[..., 0] for part in parts) if single else parts
+    rank, code = xp.asarray(columns, np.int32), xp.asarray(~trusted, np.int32)
+    return Fit(coef, intercept, rss, df, rank, penalties.penalty_values(lam), Status(code))
+
+
+_compiled = jax.jit(_screened, static_argnums=(3, 4))
+
+
+def _in_numpy(estimator: Quadratic, table: Any, weights: Any, columns: int, single: bool) -> Fit:
+    with np.errstate(all="ignore"):
+        return _screened(*to_numpy((estimator, table, weights)), columns, single)
 
 
 @jax.jit
-def _fast_routes(estimator: Quadratic, data: Rows) -> Fit:
-    """Leaving out the robust routes saves most of the compilation, and most data never need them."""
-    moments = first_pass(data)
-    factors, inaccurate = factor_gram(moments)
-    reduced = in_user_units(data, moments, factors)
-    problem, lam = estimator.problem(reduced), penalties.strength(estimator.penalty(data))
-    solution, whitening, untrusted = solve_tall(problem, lam)
-    basis = Basis.whitened(whitening)
-    fit = estimator.refined(estimator.finish(reduced, solution), data, reduced, basis, False)
-    retry = (inaccurate | untrusted | refinement_wanted(data, problem, lam, basis, solution)) & ~fit.status.invalid_input
-    return replace(fit, status=Status(jax.numpy.where(retry, _RETRY, fit.status.code)))
-
-
-@jax.jit
-def _all_routes(estimator: Quadratic, data: Rows) -> Fit:
+def _general(estimator: Quadratic, data: Rows) -> Fit:
     return estimator.fit(data)

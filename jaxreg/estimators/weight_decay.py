@@ -149,7 +149,13 @@ def _iterate(
         size = abs(matmul(scaled.T, targets)).max()
         size = jnp.where(size > 0, size, 1)
         objective = Objective(
-            scaled, targets / size, (root * unit) ** 2, unit * size, size, residual, closed_form * reciprocal(unit * size)
+            scaled,
+            targets / size,
+            (root * unit) ** 2,
+            unit * size,
+            size,
+            residual,
+            closed_form * reciprocal(unit * size),
         )
         batches = None if rows is None else _batches(estimator, data, rows, unit * (problem.norms > 0), y / size)
         training = Training(objective)

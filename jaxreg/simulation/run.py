@@ -22,7 +22,9 @@ def simulate(key: jax.Array, scenario: LinearModel, estimators: Mapping[str, Est
     example = jax.eval_shape(sampler.rows, key)
     checked = {name: require_estimator(estimator).checked(example) for name, estimator in estimators.items()}
     size = min(replicates, max(1, 2**20 // len(model.beta) ** 2))
-    chunks = [_run_chunk(key, jnp.arange(start, start + size), sampler, checked) for start in range(0, replicates, size)]
+    chunks = [
+        _run_chunk(key, jnp.arange(start, start + size), sampler, checked) for start in range(0, replicates, size)
+    ]
     results = jax.tree.map(lambda *parts: jnp.concatenate(parts)[:replicates], *chunks)
     coef, intercepts, codes = ({name: results[name][field] for name in checked} for field in range(3))
     return Study(coef, intercepts, {name: Status(code) for name, code in codes.items()}, model.beta)

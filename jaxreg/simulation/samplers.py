@@ -121,7 +121,6 @@ def chi_squared(key: jax.Array, degrees: np.ndarray, dtype: Any) -> Floats:
 
 @jax.jit
 def sampler_for(model: LinearModel) -> RowSampler:
-    assert model.n is not None
     factor = None if model.cov is None else cholesky(model.cov)
     if model.n <= len(model.beta) + 1:
         return RowSampler(model, factor)

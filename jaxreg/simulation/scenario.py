@@ -1,7 +1,7 @@
 """The built-in scenario."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class LinearModel:
 
     beta: ArrayLike
     sigma: ArrayLike = 1.0
-    n: int | None = static(default=None)
+    n: Any = static(default=None)
     cov: ArrayLike = None
     X: ArrayLike = None
     intercept: ArrayLike = 0.0
@@ -49,7 +49,9 @@ class LinearModel:
             raise ValueError(f"n is {self.n}, but X has {len(X)} rows. With a fixed X, leave n out.")
         sigma, intercept = as_nonnegative(self.sigma, "sigma", dtype), as_floats(self.intercept, "intercept", dtype)
         if sigma.ndim or intercept.ndim:
-            raise ValueError(f"sigma and intercept must be numbers, but have shapes {sigma.shape} and {intercept.shape}.")
+            raise ValueError(
+                f"sigma and intercept must be numbers, but have shapes {sigma.shape} and {intercept.shape}."
+            )
         return replace(
             self,
             beta=beta.reshape(-1),

@@ -1,0 +1,5 @@
+import sys
+
+from jaxreg.cli.main import main
+
+sys.exit(main())
