@@ -1,9 +1,12 @@
 import json
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 # The suite spends its time compiling tiny programs, which gain nothing from optimisation.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.9."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import jax
 import numpy as np

@@ -83,12 +83,13 @@ class Spectrum:
     def solve(self, problem: Problem, lam: Floats) -> Solution:
         coordinates = matmul(self.left.T, problem.targets)
         floor = problem.residual + sum_squares(self.unexplained(problem.targets, coordinates))
-        return Solution(
-            coef=matmul(self.right, self.gain(lam) * coordinates),
-            rss=floor + sum_squares(self.lost(lam) * coordinates),
-            df=self.df(lam),
-            rank=self.rank,
-        )
+        gain, residual = self.gain(lam), self.lost(lam) * coordinates
+        coef = matmul(self.right, gain * coordinates)
+        if not problem.wide:
+            # The small rows of a triangle hold digits that the rotation by `left` rounds away.
+            excess = matmul(self.left.T, problem.targets - matmul(problem.rows, coef)) - residual
+            coef += matmul(self.right, gain * excess)
+        return Solution(coef, floor + sum_squares(residual), self.df(lam), self.rank)
 
 
 def factorise(problem: Problem) -> Spectrum:
