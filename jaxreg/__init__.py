@@ -12,6 +12,9 @@ from jaxreg.estimators.fitting import fit, path, predict
 from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
 from jaxreg.estimators.ridge import OLS, Ridge
 from jaxreg.estimators.weight_decay import WeightDecay
+from jaxreg.selection.schemes import GCV, LOO, ByGroup, Evidence, Holdout, KFold
+from jaxreg.selection.tuned import Tuned
+from jaxreg.selection.validation import cv_curve, cv_error, cv_predict
 from jaxreg.simulation.run import simulate
 from jaxreg.simulation.scenario import LinearModel
 from jaxreg.simulation.study import Study
@@ -22,9 +25,15 @@ if "JAX_ENABLE_X64" not in _os.environ:
     _jax.config.update("jax_enable_x64", True)
 
 __all__ = [
+    "GCV",
+    "LOO",
     "OLS",
+    "ByGroup",
+    "Evidence",
     "Fit",
     "FitWarning",
+    "Holdout",
+    "KFold",
     "LinearModel",
     "PerFeature",
     "PerGroup",
@@ -33,9 +42,13 @@ __all__ = [
     "Risk",
     "Status",
     "Study",
+    "Tuned",
     "WeightDecay",
     "compress",
     "convert",
+    "cv_curve",
+    "cv_error",
+    "cv_predict",
     "fit",
     "oracle",
     "path",

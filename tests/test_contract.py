@@ -16,6 +16,7 @@ MAKERS = {
     "ridge": jr.Ridge,
     "per_group": lambda lam: jr.Ridge(jr.PerGroup(lam * np.float32([1, 0]), [0, 0, 1]), standardize=True),
     "weight_decay": jr.WeightDecay,
+    "tuned": lambda lam: jr.Tuned(jr.Ridge(lam)),
 }
 every_estimator = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 
@@ -87,6 +88,8 @@ KERNELS = {
     "wide": lambda lam, X, y: jr.fit(jr.Ridge(lam), X[:3], y[:3]).df,
     "path_and_predict": lambda lam, X, y: jr.predict(jr.path(jr.Ridge(), jr.compress(X, y), grid=lam[None]), X),
     "risk": lambda lam, X, y: jr.risk(jr.Ridge(lam), X, y[:3], 1.0, at=X).mse,
+    "folds": lambda lam, X, y: jr.cv_error(jr.Ridge(lam), X, y, cv=jr.KFold(3)),
+    "groups": lambda lam, X, y: jr.fit(jr.Tuned(MAKERS["per_group"](lam), jr.Evidence()), X, y).coef,
     "oracle": lambda lam, X, y: jr.oracle(jr.Ridge(), X, y[:3], lam).lam,
 }
 

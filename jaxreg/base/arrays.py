@@ -44,7 +44,9 @@ def reciprocal(values: Any) -> Floats:
 
 def poison(bad: Any, values: Any) -> Floats:
     """NaN where `bad`. A product, since a plain `where` would leave a derivative of 0."""
-    return values * namespace(values).where(bad, np.nan, 1).astype(values.dtype)
+    return values * namespace(values if isinstance(bad, bool | np.bool_ | np.ndarray) else bad).where(
+        bad, np.nan, 1
+    ).astype(values.dtype)
 
 
 def sum_squares(values: Any) -> Floats:
@@ -117,3 +119,8 @@ def finite_or_zero(values: Any) -> Floats:
     """For LAPACK's iterative routines, which may raise or never return on NaN and infinity."""
     xp = namespace(values)
     return xp.where(xp.isfinite(values), values, 0)
+
+
+def safe_sqrt(values: Any) -> Floats:
+    """0 for anything not positive, with a finite derivative there."""
+    return namespace(values).sqrt(namespace(values).where(values <= 0, 1, values)) * ~(values <= 0)

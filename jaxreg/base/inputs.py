@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.shapes import ArrayLike, Floats
-from jaxreg.base.tracing import has_float64, is_traced
+from jaxreg.base.tracing import has_float64, is_key, is_traced
 
 _DLPACK_CPU = 1
 _NOT_NUMBERS = {
@@ -104,8 +104,7 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
 
 def as_key(key: Any) -> jax.Array:
     """A typed threefry key: only its draws are the same for any chunk size and device count."""
-    typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if typed and not key.ndim and jax.random.key_impl(key) == "threefry2x32":
+    if is_key(key) and not key.ndim and jax.random.key_impl(key) == "threefry2x32":
         return key
     if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
         return jax.random.wrap_key_data(key, impl="threefry2x32")

@@ -21,6 +21,23 @@ class History:
 
 
 @record
+class Curve:
+    """Validation error along a grid.
+
+    Attributes:
+        grid: The settings tried.
+        error: `(grid,)`, or `(grid, targets)`.
+        std_error: From the spread between folds; NaN for a scheme that has one fold or none.
+        status: The flags raised anywhere along the grid.
+    """
+
+    grid: Floats
+    error: Floats
+    std_error: Floats
+    status: Status
+
+
+@record
 class Fit:
     """A fitted linear model, in the units of the data. From `path`, each field has a leading grid axis.
 
@@ -34,6 +51,7 @@ class Fit:
         status: Flags; see `Status`.
         steps: The steps that an iterative estimator took.
         history: Its progress, if asked for.
+        curve: The validation curve of a tuned estimator. It has no derivatives; `cv_curve` does.
     """
 
     coef: Floats
@@ -45,6 +63,7 @@ class Fit:
     status: Status
     steps: Count | None = None
     history: History | None = None
+    curve: Curve | None = None
 
 
 @record

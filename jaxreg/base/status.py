@@ -22,6 +22,8 @@ class Trouble(enum.IntFlag):
     invalid_input = 1
     rank_deficient = 2
     not_converged = 4
+    grid_edge = 8
+    leverage_one = 16
 
 
 _ADVICE = {
@@ -33,12 +35,21 @@ _ADVICE = {
         "the iterations did not converge to the ridge solution. Raise max_steps, change the optimizer or its "
         "learning rate, or use Ridge. Decoupled decay, as in AdamW, is not ridge and never gets there."
     ),
+    Trouble.grid_edge: "the best setting is at the edge of the grid. Widen the grid, or leave it out.",
+    Trouble.leverage_one: (
+        "a row has leverage 1, so the other rows do not determine its prediction. It is the limit as lam goes to 0."
+    ),
 }
 
 
 def flag(trouble: Trouble, raised: Any) -> Count:
     """The status code with `trouble` set where `raised`. Combine codes with `|`."""
-    return namespace(raised).asarray(raised, dtype=np.int32) * int(trouble)
+    return (np if isinstance(raised, bool) else namespace(raised)).asarray(raised, dtype=np.int32) * int(trouble)
+
+
+def any_of(codes: Any) -> Count:
+    """The flags that are set anywhere in `codes`."""
+    return sum(flag(trouble, (codes & int(trouble)).any()) for trouble in Trouble)  # type: ignore[return-value]
 
 
 @record
@@ -65,6 +76,16 @@ class Status:
     def not_converged(self) -> Flag:
         """An iterative estimator stopped short of its tolerance."""
         return self.has(Trouble.not_converged)
+
+    @property
+    def grid_edge(self) -> Flag:
+        """Tuning picked an end of the given grid, so a better value may lie beyond it."""
+        return self.has(Trouble.grid_edge)
+
+    @property
+    def leverage_one(self) -> Flag:
+        """A leave-one-out prediction is the limit as `lam` goes to 0, since the row has leverage 1."""
+        return self.has(Trouble.leverage_one)
 
     def has(self, trouble: Trouble) -> Flag:
         return (self.code & int(trouble)) != 0

@@ -26,7 +26,7 @@ def in_threads(work: Callable[[range], T], blocks: range) -> list[T]:
     BLAS divides a narrow product badly, and NumPy's other steps not at all. So for the length of the call this
     borrows the threads that BLAS was allowed, and gives each its own blocks.
     """
-    if len(blocks) < 2 * _BLOCKS_PER_THREAD:
+    if len(blocks) < 2 * _BLOCKS_PER_THREAD or _BORROWING.locked():
         return [work(blocks)]
     with _BORROWING:
         allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)

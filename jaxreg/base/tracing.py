@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -40,7 +41,12 @@ def _in_host_memory(leaf: Any) -> bool:
 
 
 def to_numpy(tree: T) -> T:
-    return jax.tree.map(np.asarray, tree)
+    """Random keys have no NumPy form, and stay as they are."""
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.asarray(leaf), tree)
+
+
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def to_jax(tree: T) -> T:
@@ -111,3 +117,8 @@ def repeat_while(condition: Callable[[T], Any], body: Callable[[T], T], state: T
 
 def has_float64() -> bool:
     return bool(jax.enable_x64.value)
+
+
+def eagerly_unless_traced(arguments: Any) -> AbstractContextManager[Any]:
+    """A context in which JAX computes on concrete `arguments` at once, even inside a caller's trace."""
+    return nullcontext() if is_traced(arguments) else jax.core.eval_context()

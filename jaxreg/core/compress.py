@@ -37,7 +37,7 @@ def compress_checked(rows: Rows) -> Compressed:
 @host_or_compiled
 def compress_rows(data: Rows) -> Compressed:
     if len(data.X) <= data.columns:
-        return _rotate_rows(data)
+        return rotate_rows(data)
     reduced = reduce_to_triangle(frozen(data))
     return reduced if namespace(data.y) is np else _differentiable(reduced, data)
 
@@ -79,7 +79,7 @@ def row_weights(data: Rows) -> PerRow:
     return namespace(data.y).ones(len(data.y), data.dtype) if data.weights is None else data.weights
 
 
-def _rotate_rows(data: Rows) -> Compressed:
+def rotate_rows(data: Rows) -> Compressed:
     """Wide data are small already. One reflection removes their mean and leaves the anchor row zero.
 
     Subtracting the mean would instead leave the rows dependent, in a direction blurred by rounding.
@@ -120,3 +120,13 @@ def _rotate_rows(data: Rows) -> Compressed:
         anchor=anchor,
         single=data.single,
     )
+
+
+def unrotate(vectors: Floats, weights: PerRow, anchor: Any) -> Floats:
+    """The reflection of `rotate_rows`, which is its own inverse, applied to weighted columns."""
+    xp = namespace(vectors)
+    normal = xp.sqrt(weights / weights.sum()) + (xp.arange(len(weights)) == anchor)
+    reflected = vectors - normal[:, None] * (matmul(normal, vectors) / normal[anchor])
+    # The anchor row holds the mean with a positive sign, and a reflection gives it a negative one.
+    mean_part = (2 * xp.sqrt(weights / weights.sum()))[:, None] * vectors[anchor]
+    return reflected + mean_part

@@ -1,5 +1,9 @@
 """Data reduced to a size that does not depend on the number of rows."""
 
+from dataclasses import replace
+from typing import Any
+
+import jax
 import numpy as np
 
 from jaxreg.base.arrays import namespace
@@ -17,6 +21,14 @@ class Mean:
     @property
     def value(self) -> Floats:
         return self.origin + self.offset
+
+    def minus(self, other: "Mean") -> "Mean":
+        return Mean(self.origin - other.origin, self.offset - other.offset)
+
+    def centre(self, values: Floats) -> Floats:
+        centred = values.astype(self.origin.dtype, copy=False) - self.origin
+        centred -= self.offset
+        return centred
 
 
 @record
@@ -84,3 +96,13 @@ class Compressed:
     @property
     def valid_targets(self) -> Floats:
         return namespace(self.rows).isfinite(self.y_mean.value)
+
+    def of_target(self, index: Any) -> "Compressed":
+        """The same data with one target, as a column."""
+
+        def pick(leaf: Any) -> Any:
+            return leaf[..., index][..., None]
+
+        targets, residual, y_mean = jax.tree.map(pick, (self.targets, self.residual, self.y_mean))
+        changes = self.changes and Changes(self.changes.gram, pick(self.changes.cross))
+        return replace(self, targets=targets, residual=residual, y_mean=y_mean, changes=changes, single=True)

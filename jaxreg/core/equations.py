@@ -84,6 +84,11 @@ class NormalEquations:
             return gram
         return gram + matmul(vectors.T, matmul(self.problem.changes.gram, vectors))
 
+    def leverages(self, rows: Floats) -> Floats:
+        """`x @ inv(X'X + penalty) @ x` for each row."""
+        turned = matmul(rows, self.basis.vectors).T
+        return (turned * self.solve(turned)).sum(0)
+
     def df(self) -> Scalar:
         return jnp.trace(self.solve(self._gram()))
 
@@ -157,7 +162,11 @@ class DualEquations:
 def equations(problem: Problem, lam: Floats, factors: Spectrum | Basis) -> NormalEquations | DualEquations:
     if isinstance(factors, Basis):
         return NormalEquations(problem, lam, factors)
-    return DualEquations(problem, lam, factors) if problem.wide else NormalEquations(problem, lam, Basis.of(factors))
+    return (
+        DualEquations(problem, lam, factors.completed(problem))
+        if problem.wide
+        else NormalEquations(problem, lam, Basis.of(factors))
+    )
 
 
 def residual_squares(problem: Problem, coef: Coefficients) -> PerResponse:

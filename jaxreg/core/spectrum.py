@@ -1,5 +1,6 @@
 """One factorisation of X that serves every penalty strength and every target."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -7,16 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import (
+    cholesky,
     column_norms,
     epsilon,
     finite_or_zero,
     frozen,
+    invert_triangle,
     matmul,
     namespace,
     reciprocal,
     squares_are_safe,
     sum_squares,
     tolerance,
+    unit_diagonal,
 )
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn
@@ -38,7 +42,7 @@ class Spectrum:
 
     left: Floats
     values: Floats
-    right: Floats
+    right: Any  # For wide data on the host it costs more than all the rest, and is None until `completed`.
     penalised: Floats  # 1, or 0 along the columns that have a zero factor.
     spans_rows: Flag  # `left` spans every row that is not zero, so nothing in them is left unexplained.
     live_rows: Floats
@@ -60,9 +64,32 @@ class Spectrum:
     def lost(self, lam: Floats) -> Floats:
         """`1 - kept` within the rank, formed without cancelling."""
         xp, kept = namespace(self.values), self.kept(lam)
-        small = self.gain(lam) * (self.penalised * reciprocal(self.values))[:, None] * xp.reshape(lam, (1, -1))
+        small = self.pull(lam) * xp.reshape(lam, (1, -1))
         # Each form has an accurate derivative on its own side only.
         return xp.where(small > 0.5, 1 - kept, small)
+
+    def pull(self, lam: Floats) -> Floats:
+        """`lost / lam`, which has a limit at 0."""
+        return self.gain(lam) * (self.penalised * reciprocal(self.values))[:, None]
+
+    def expand(self, problem: Problem, coordinates: Floats) -> Floats:
+        """`right @ coordinates`."""
+        if self.right is not None:
+            return matmul(self.right, coordinates)
+        dual = matmul(self.left, coordinates * reciprocal(self.values)[:, None])
+        return matmul(problem.rows.T, dual) / problem.metric[:, None]
+
+    def project(self, problem: Problem, rows: Floats) -> Floats:
+        """`rows @ right`."""
+        if self.right is not None:
+            return matmul(rows, self.right)
+        return matmul(matmul(rows / problem.metric, problem.rows.T), self.left * reciprocal(self.values))
+
+    def completed(self, problem: Problem) -> "Spectrum":
+        if self.right is not None:
+            return self
+        identity = namespace(self.values).eye(len(self.values), dtype=self.values.dtype)
+        return replace(self, right=self.expand(frozen(problem), identity))
 
     def df(self, lam: Floats) -> Floats:
         return self.kept(lam).sum(0).reshape(lam.shape)
@@ -84,7 +111,7 @@ class Spectrum:
         coordinates = matmul(self.left.T, problem.targets)
         floor = problem.residual + sum_squares(self.unexplained(problem.targets, coordinates))
         gain, residual = self.gain(lam), self.lost(lam) * coordinates
-        coef = matmul(self.right, gain * coordinates)
+        coef = self.expand(problem, gain * coordinates)
         if not problem.wide:
             # The small rows of a triangle hold digits that the rotation by `left` rounds away.
             excess = matmul(self.left.T, problem.targets - matmul(problem.rows, coef)) - residual
@@ -102,7 +129,7 @@ def factorise(problem: Problem) -> Spectrum:
     return Spectrum(left, values, right, penalised, (values > 0).sum() >= live_rows.sum(), live_rows)
 
 
-def _by_gram_matrix(problem: Problem) -> tuple[tuple[Floats, ...], Flag]:
+def _by_gram_matrix(problem: Problem) -> tuple[tuple[Any, ...], Any]:
     """The fast route: eigenvectors of the smaller Gram matrix, and whether they lost too many digits."""
     xp = namespace(problem.rows)
     spread = 1 / problem.root_metric
@@ -115,15 +142,29 @@ def _by_gram_matrix(problem: Problem) -> tuple[tuple[Floats, ...], Flag]:
     live = xp.arange(len(sizes)) < (sizes > 0).sum()
     strengths, vectors = strengths[::-1], vectors[:, ::-1] * ((sizes > 0)[:, None] == live)
     values = xp.sqrt(xp.where(live, abs(strengths), 0))
-    others = matmul(short.T, vectors * reciprocal(values))
-    left, right = (vectors * live, others) if problem.wide else (others, vectors)
-    right *= spread[:, None]
-
-    weakest = xp.where(live, strengths, xp.inf).min()
     noise = column_norms((problem.noise * spread)[:, None])[0]
     in_range = (squares_are_safe(problem.norms * spread) | (problem.norms == 0)).all() & xp.isfinite(spread).all()
-    accurate = (strengths[0] * 2 * epsilon(gram) < tolerance(gram) * weakest) & (xp.sqrt(weakest) > 2 * noise)
-    return (left, values, right, xp.ones_like(values)), ~(accurate & in_range)
+    weakest, limit = xp.where(live, strengths, xp.inf).min(), tolerance(gram) / (2 * epsilon(gram))
+    resolved, accurate = in_range & (xp.sqrt(weakest) > 2 * noise), strengths[0] < limit * weakest
+    if xp is np and problem.wide:
+        if resolved and not accurate and strengths[0] < limit**2 * weakest:
+            return _by_second_pass(rows, vectors * live, live, spread), np.False_
+        return (vectors * live, values, None, np.ones_like(values)), ~(resolved & accurate)
+    others = matmul(short.T, vectors * reciprocal(values))
+    left, right = (vectors * live, others) if problem.wide else (others, vectors)
+    return (left, values, right * spread[:, None], xp.ones_like(values)), ~(resolved & accurate)
+
+
+def _by_second_pass(rows: Any, rough_left: Any, live: Any, spread: Any) -> tuple[Any, ...]:
+    """Wide rows turned by rough eigenvectors are nearly orthogonal, so their Gram matrix loses nothing."""
+    turned = rough_left.T @ rows
+    gram = turned @ turned.T
+    sizes = np.sqrt(gram.diagonal())
+    triangle = cholesky(unit_diagonal(gram, reciprocal(sizes)))
+    inner_right, values, inner_left = np.linalg.svd(triangle * sizes)
+    right = turned.T @ (reciprocal(sizes)[:, None] * (invert_triangle(triangle) @ (inner_right * live)))
+    right *= spread[:, None]
+    return rough_left @ inner_left.T * live, values * live, right, np.ones_like(values)
 
 
 @jax.jit

@@ -64,6 +64,7 @@ class Moments:
     root: PerRow | None  # Square roots of the weights, over that of the largest.
     top_weight: Scalar
     total: Scalar
+    per_weight: Scalar  # 1 / total, or 0 if no mean is to be removed.
     x_offset: PerColumn
     y_offset: PerResponse
     norms: PerColumn
@@ -81,12 +82,12 @@ class Factors:
     independent: Flag
 
 
-def _frame(values: Any, weights: PerRow | None, dtype: np.dtype) -> _Frame:
+def _frame(values: Any, weights: PerRow | None, dtype: np.dtype, centred: bool) -> _Frame:
     xp = namespace(values)
     step = len(values) // _SAMPLE_ROWS | 1
     sample = values[::step].astype(dtype, copy=False)
     if weights is None:
-        origin = sample.mean(0)
+        origin = xp.zeros_like(sample[0]) if centred else sample.mean(0)
         size = abs(sample - origin).max(0)
     else:
         # A sample could miss the rows that hold the weight.
@@ -104,7 +105,8 @@ def _column_sums(block: Floats, root: PerRow | None) -> Floats:
     return matmul(namespace(block).ones(len(block), block.dtype) if root is None else root, block)
 
 
-def first_pass(data: Rows) -> Moments:
+def _first_pass(data: Rows, removed_level: PerColumn | None) -> Moments:
+    """With `removed_level`, the norms of the means, the rows are deviations from those means already."""
     xp, dtype = namespace(data.y), data.dtype
     if data.weights is None:
         top_weight, weights, root, total = xp.ones((), dtype), None, None, xp.asarray(len(data.y), dtype)
@@ -112,7 +114,8 @@ def first_pass(data: Rows) -> Moments:
         top_weight = data.weights.max()
         weights = data.weights / top_weight
         root, total = xp.sqrt(data.weights) / xp.sqrt(top_weight), weights.sum()
-    x_frame, y_frame = _frame(data.X, weights, dtype), _frame(data.y, weights, dtype)
+    centred = removed_level is not None
+    x_frame, y_frame = (_frame(part, weights, dtype, centred) for part in (data.X, data.y))
 
     def products(block: Any) -> tuple[Floats, ...]:
         X, y, root = block
@@ -120,11 +123,12 @@ def first_pass(data: Rows) -> Moments:
         return matmul(X.T, X), matmul(X.T, y), sum_squares(y), _column_sums(X, root), _column_sums(y, root)
 
     gram, cross, y_squares, x_sum, y_sum = sum_over_blocks(products, (data.X, data.y, root))
-    x_offset, y_offset = x_sum / total, y_sum / total
+    per_weight = (not centred) / total
+    x_offset, y_offset = x_sum * per_weight, y_sum * per_weight
     gram -= x_sum[:, None] * x_offset
     norms = xp.sqrt(xp.maximum(gram.diagonal(), 0))
-    level = x_frame.origin if x_frame.unit is None else x_frame.origin / x_frame.unit
-    noise = rounding_noise(norms, level * xp.sqrt(total), data.columns)
+    level = x_frame.origin * xp.sqrt(total) if removed_level is None else removed_level
+    noise = rounding_noise(norms, level if x_frame.unit is None else level / x_frame.unit, data.columns)
     norms = xp.where(norms <= noise, 0, norms)
     scale = reciprocal(norms)
     return Moments(
@@ -133,6 +137,7 @@ def first_pass(data: Rows) -> Moments:
         root,
         top_weight,
         total,
+        per_weight,
         x_offset,
         y_offset,
         norms,
@@ -148,7 +153,7 @@ def weakest_allowed(like: Floats) -> float:
     return _GRAM_ULPS * epsilon(like) / tolerance(like)
 
 
-def factor_gram(moments: Moments) -> tuple[Factors, Flag]:
+def _factor_gram(moments: Moments) -> tuple[Factors, Flag]:
     """The fast route, and whether it lost too many digits of the coefficients or of the RSS."""
     xp = namespace(moments.cross)
     triangle = cholesky(moments.correlation)
@@ -167,7 +172,7 @@ def factor_gram(moments: Moments) -> tuple[Factors, Flag]:
     return factors, inaccurate & xp.isfinite(moments.norms).all()
 
 
-def second_pass(data: Rows, moments: Moments) -> Factors:
+def _second_pass(data: Rows, moments: Moments) -> Factors:
     """The robust route."""
     xp, p, eps = namespace(moments.cross), data.columns, epsilon(moments.cross)
     strengths, basis = xp.linalg.eigh(finite_or_zero(moments.correlation))
@@ -201,9 +206,9 @@ def second_pass(data: Rows, moments: Moments) -> Factors:
         strong = (basis[:, weak:] * scale).T
         sums = xp.concatenate([x_sum, matmul(strong, moments.x_offset) * moments.total])
         gram, cross = (xp.vstack([top, matmul(strong, rest)]) for top, rest in zip(inner, (gram, cross), strict=True))
-    gram = gram - sums[:, None] * x_sum / moments.total
-    cross = cross - sums[:, None] * y_sum / moments.total
-    squares = squares - y_sum * y_sum / moments.total
+    gram = gram - sums[:, None] * x_sum * moments.per_weight
+    cross = cross - sums[:, None] * y_sum * moments.per_weight
+    squares = squares - y_sum * y_sum * moments.per_weight
     if weak < p:
         gram = xp.hstack([gram, xp.vstack([gram[weak:].T, np.diag(strengths[weak:])])])
     constant = moments.norms == 0
@@ -217,8 +222,10 @@ def second_pass(data: Rows, moments: Moments) -> Factors:
     sizes = xp.sqrt(xp.maximum(gram.diagonal(), 0))
     values, vectors = xp.linalg.eigh(finite_or_zero(unit_diagonal(gram, reciprocal(sizes))))
     roots = xp.sqrt(xp.where(values > p * eps, values, 0))[:, None]
-    rotation, triangle = xp.linalg.qr(matmul(roots * vectors.T * sizes, basis.T))
+    # The symmetric root keeps the weak directions in rows of their own, which QR then meets last.
+    rotation, triangle = xp.linalg.qr(matmul(matmul(vectors, roots * vectors.T) * sizes, basis.T)[::-1])
     explained = reciprocal(roots) * matmul(vectors.T, cross * reciprocal(sizes)[:, None])
+    explained = matmul(vectors, explained)[::-1]
     return Factors(
         triangle,
         matmul(triangle, first_fit) + matmul(rotation.T, explained),
@@ -227,7 +234,7 @@ def second_pass(data: Rows, moments: Moments) -> Factors:
     )
 
 
-def in_user_units(data: Rows, moments: Moments, factors: Factors) -> Compressed:
+def _in_user_units(data: Rows, moments: Moments, factors: Factors) -> Compressed:
     xp, x_frame, y_frame = namespace(moments.cross), moments.x_frame, moments.y_frame
     root_top = xp.sqrt(moments.top_weight)
     spread = x_frame.to_user(moments.norms) * root_top
@@ -277,7 +284,7 @@ def count_rows(data: Rows) -> Any:
     return (data.weights > 0).sum(dtype=np.int32)
 
 
-def reduce_to_triangle(data: Rows) -> Compressed:
-    moments = first_pass(data)
-    factors, inaccurate = factor_gram(moments)
-    return in_user_units(data, moments, unless(inaccurate, factors, lambda: second_pass(data, moments)))
+def reduce_to_triangle(data: Rows, removed_level: PerColumn | None = None) -> Compressed:
+    moments = _first_pass(data, removed_level)
+    factors, inaccurate = _factor_gram(moments)
+    return _in_user_units(data, moments, unless(inaccurate, factors, lambda: _second_pass(data, moments)))

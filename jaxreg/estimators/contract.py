@@ -18,24 +18,18 @@ from jaxreg.core.compressed import Compressed
 Data = Rows | Compressed
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Estimator:
-    """A frozen pytree whose numeric settings are leaves.
+    """A frozen pytree whose numeric settings are leaves."""
 
-    Attributes:
-        intercept: Fit an unpenalised intercept.
-        standardize: Penalise as if each column were divided by its weighted standard deviation.
-    """
-
-    intercept: bool = static(default=True)
-    standardize: bool = static(default=False)
+    intercept: bool
+    standardize: bool
 
     def checked(self, data: Data) -> Self:
         """Refuse bad settings, and turn the numeric ones into arrays of the data's precision."""
-        for name in ("intercept", "standardize"):
-            if getattr(self, name) not in (True, False):
-                raise ValueError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
-        return self
+        raise NotImplementedError
+
+    def unstandardised(self) -> Self:
+        raise NotImplementedError
 
     def solve(self, data: Compressed) -> Fit:
         """Fit compressed data. Callers pass a checked estimator, here and below."""
@@ -52,16 +46,41 @@ class Estimator:
 
     def at(self, setting: Floats) -> Self:
         """The estimator with a new value of the one setting that a grid varies."""
-        raise NotImplementedError
+        raise self.no_setting()
 
     def default_grid(self, data: Compressed) -> Floats:
-        raise NotImplementedError
+        raise self.no_setting()
+
+    def no_setting(self) -> ValueError:
+        return ValueError(f"{type(self).__name__} has no setting for a grid to vary. Use Ridge(), where 0 is OLS.")
 
     def path(self, data: Data, grid: Floats | None) -> Fit:
         """Estimators that can share work along the grid override this."""
         reduced = compressed(data)
         grid = self.default_grid(reduced) if grid is None else grid
         return _fit_each(self, data if self.needs_rows else reduced, grid)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Regression(Estimator):
+    """An estimator with the two options of a linear model.
+
+    Attributes:
+        intercept: Fit an unpenalised intercept.
+        standardize: Penalise as if each column were divided by its weighted standard deviation.
+    """
+
+    intercept: bool = static(default=True)
+    standardize: bool = static(default=False)
+
+    def checked(self, data: Data) -> Self:
+        for name in ("intercept", "standardize"):
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
+        return self
+
+    def unstandardised(self) -> Self:
+        return replace(self, standardize=False)
 
     def assemble(self, data: Compressed, solution: Solution, lam: Floats, code: Count, bad_setting: Flag) -> Fit:
         """Add the intercept, and leave NaN wherever bad input under `jit` means that there is no answer."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import frozen, namespace
@@ -23,14 +22,14 @@ from jaxreg.core.refine import Estimate, Guide, is_cheap, refine, refinement_wan
 from jaxreg.core.solve import solve, solve_with
 from jaxreg.core.spectrum import Spectrum, factorise
 from jaxreg.estimators import penalties
-from jaxreg.estimators.contract import Data, Estimator, compressed
+from jaxreg.estimators.contract import Data, Estimator, Regression, compressed
 from jaxreg.estimators.penalties import Penalty
 
 _PATH_POINTS = 100
 _PATH_MARGIN = math.log(1e3)  # At both ends, the fit is within 0.1% of its limit.
 
 
-class Quadratic(Estimator):
+class Quadratic(Regression):
     """Least squares with a quadratic penalty, solved in closed form."""
 
     def penalty(self, data: Data) -> Penalty:
@@ -40,10 +39,10 @@ class Quadratic(Estimator):
         return pose(data, self.intercept, self.standardize, penalties.column_factors(self.penalty(data)))
 
     def solve(self, data: Compressed) -> Fit:
-        return _solve(self, data, None)
+        return fit_compressed(self, data, None)
 
     def fit(self, data: Data) -> Fit:
-        return _solve(self, compressed(data), data if isinstance(data, Rows) else None)
+        return fit_compressed(self, compressed(data), data if isinstance(data, Rows) else None)
 
     def finish(self, data: Compressed, solution: Solution) -> Fit:
         lam = self.penalty(data)
@@ -67,7 +66,7 @@ class OLS(Quadratic):
 
     def path(self, data: Data, grid: Floats | None) -> Fit:
         if grid is not None:
-            raise ValueError("OLS has no setting for a grid to vary. Use Ridge(), with 0 in the grid for OLS.")
+            raise self.no_setting()
         return jax.tree.map(lambda leaf: leaf[None], self.fit(data))
 
 
@@ -103,11 +102,12 @@ class Ridge(Quadratic):
         return _path(self, reduced, *factorised(self, reduced), grid)
 
     def default_grid(self, data: Compressed) -> Floats:
-        return _default_grid(factorised(self, data)[1])
+        return default_lams(factorised(self, data)[1])
 
 
 @host_or_compiled
-def _solve(estimator: Quadratic, data: Compressed, rows: Rows | None) -> Fit:
+def fit_compressed(estimator: Quadratic, data: Compressed, rows: Rows | None) -> Fit:
+    """With the rows, the fit is refined against them where that is worth it."""
     problem, lam = estimator.problem(data), penalties.strength(estimator.penalty(data))
     solution, basis = solve(problem, lam)
     fit = estimator.finish(data, solution)
@@ -138,20 +138,18 @@ def _factorised(options: Estimator, data: Compressed, factors: Floats | None) ->
 
 def log_grid(spectrum: Spectrum, points: int, below: float, above: float) -> Floats:
     """log(lam) over the spectrum and a margin on each side, within the float range."""
-    low, high = spectrum.lam_range()
-    info = np.finfo(spectrum.values.dtype)
-    low, high = (jnp.clip(end, math.log(info.tiny) + 1, math.log(info.max) - 1) for end in (low - below, high + above))
-    return jnp.linspace(low, high, points, dtype=info.dtype)
+    xp, info, (low, high) = namespace(spectrum.values), np.finfo(spectrum.values.dtype), spectrum.lam_range()
+    ends = (xp.clip(end, math.log(info.tiny) + 1, math.log(info.max) - 1) for end in (low - below, high + above))
+    return xp.linspace(*ends, points, dtype=info.dtype)
 
 
-@jax.jit
-def _default_grid(spectrum: Spectrum) -> Floats:
-    return jnp.exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
+def default_lams(spectrum: Spectrum) -> Floats:
+    return namespace(spectrum.values).exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
 
 
 @jax.jit
 def _path(estimator: Ridge, data: Compressed, problem: Problem, spectrum: Spectrum, grid: Floats | None) -> Fit:
-    grid = _default_grid(spectrum) if grid is None else grid
+    grid = default_lams(spectrum) if grid is None else grid
     per_target = isinstance(estimator.lam, penalties.PerTarget)
 
     def fit_at(setting: Floats) -> Fit:

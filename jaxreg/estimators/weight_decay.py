@@ -22,7 +22,7 @@ from jaxreg.core.equations import residual_squares
 from jaxreg.core.problem import Problem
 from jaxreg.core.solve import solve
 from jaxreg.estimators import penalties
-from jaxreg.estimators.contract import Data, Estimator, compressed
+from jaxreg.estimators.contract import Data, Regression, compressed
 from jaxreg.estimators.descent import Objective, Training, descend
 from jaxreg.estimators.penalties import Penalty
 from jaxreg.estimators.ridge import Ridge
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 @record
-class WeightDecay(Estimator):
+class WeightDecay(Regression):
     """The objective of `Ridge(lam)`, minimised by an optax optimizer in one compiled loop.
 
     The fit has converged when the ridge objective's gradient is below `tol`, both as it stands and as a
@@ -167,7 +167,7 @@ def _iterate(
 
     y = None
     if rows is not None:
-        y = rows.y - data.y_mean.origin - data.y_mean.offset if estimator.intercept else rows.y
+        y = data.y_mean.centre(rows.y) if estimator.intercept else rows.y
     per_target = (problem.targets, problem.residual, exact.coef, y)
     if data.responses == 1:
         first = jax.tree.map(lambda leaf: leaf[..., 0], per_target)
@@ -178,7 +178,7 @@ def _iterate(
 def _batches(estimator: WeightDecay, data: Compressed, rows: Rows, unit: PerColumn, y: Floats) -> Batches:
     assert estimator.batch_size is not None
     X = cast(rows.X, rows.dtype)
-    X = (X - data.x_mean.origin - data.x_mean.offset if estimator.intercept else X) * unit
+    X = (data.x_mean.centre(X) if estimator.intercept else X) * unit
     # Drawing long rows more often keeps an outlier from dictating the step.
     importance = sum_squares(X.T) if estimator.variance_reduction and estimator.decay == "loss" else 1
     key = jax.random.key(0) if estimator.key is None else estimator.key

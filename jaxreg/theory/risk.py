@@ -68,7 +68,7 @@ def risk(
     linear = _require_linear(estimator)
     question = as_question(linear, X, beta, sigma, at, contrast, intercept, mean, mean_at, weights)
     linear = linear.checked(question.data)
-    problem, spectrum = factorised(linear, question.data)
+    problem, spectrum = _factorised(linear, question)
     if isinstance(linear, OLS) and known(spectrum.rank < question.data.columns):
         warn(Trouble.rank_deficient)
     return jax.block_until_ready(_risk(linear, question, problem, spectrum, each))
@@ -102,7 +102,12 @@ def oracle(
         raise ValueError(f"{type(linear).__name__} has no lam for oracle to choose. Use Ridge().")
     question = as_question(linear, X, beta, sigma, at, contrast, intercept, mean, mean_at, weights)
     linear = linear.checked(question.data)
-    return jax.block_until_ready(_oracle(linear, question, *factorised(linear, question.data)))
+    return jax.block_until_ready(_oracle(linear, question, *_factorised(linear, question)))
+
+
+def _factorised(estimator: Quadratic, question: Question) -> tuple[Problem, Spectrum]:
+    problem, spectrum = factorised(estimator, question.data)
+    return problem, spectrum.completed(problem)
 
 
 def _require_linear(estimator: Any) -> Quadratic:

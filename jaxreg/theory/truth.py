@@ -87,7 +87,7 @@ def as_question(
     missed = beyond_beta(mean if mean_at is None else mean_at, new, "mean_at")
     if not estimator.intercept:
         return Question(data, beta, sigma, new, -missed, zero, predicts=True)
-    centred = (new - data.x_mean.origin) - data.x_mean.offset
+    centred = data.x_mean.centre(new)
     return Question(data, beta, sigma, centred, data.y_mean.value - missed, 1 / data.weight, predicts=True)
 
 

@@ -1,0 +1,1 @@
+"""Validation, and choosing settings from the data."""

@@ -1,0 +1,92 @@
+"""Going through the folds of a split, and summing up their errors."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.arrays import namespace, poison, reciprocal, safe_sqrt
+from jaxreg.base.progress import with_progress
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Floats, PerRow
+from jaxreg.core.blocks import stack
+from jaxreg.core.compress import compress_rows, row_weights
+from jaxreg.core.compressed import Compressed
+from jaxreg.core.merge import all_but_each
+
+T = TypeVar("T")
+
+
+def held_indices(fold_of_row: np.ndarray, weights: Any) -> list[np.ndarray]:
+    """The rows of positive weight in each fold that has any."""
+    usable = np.flatnonzero((fold_of_row >= 0) & (weights > 0))
+    ordered = usable[np.argsort(fold_of_row[usable], kind="stable")]
+    return np.split(ordered, np.flatnonzero(np.diff(fold_of_row[ordered])) + 1)
+
+
+def subset(rows: Rows, indices: np.ndarray) -> Rows:
+    contiguous = indices[-1] - indices[0] + 1 == len(indices)
+    chosen = slice(indices[0], indices[-1] + 1) if contiguous else indices
+    return jax.tree.map(lambda leaf: leaf[chosen], rows)
+
+
+def map_folds(function: Callable[[Rows, PerRow], T], rows: Rows, fold_of_row: Any, count: int) -> T:
+    """`function(training rows, which rows are held out)` for each fold. Shapes stay fixed: weights do the dropping."""
+    weights = row_weights(rows)
+
+    def one_fold(fold: Any) -> T:
+        held = fold_of_row == fold
+        return function(replace(rows, weights=weights * ~held), held)
+
+    if isinstance(weights, np.ndarray):
+        folds = np.unique(fold_of_row[fold_of_row >= 0]).tolist()
+        return stack([one_fold(fold) for fold in with_progress(folds, "folds")])
+    return jax.lax.map(one_fold, jnp.arange(count))
+
+
+def map_compressed_folds(
+    function: Callable[[Compressed, Compressed, Any], T], rows: Rows, fold_of_row: Any, count: int
+) -> T:
+    """`function(training data, held-out data, held-out weight)` for each fold."""
+    weights = row_weights(rows)
+    if not isinstance(weights, np.ndarray):
+
+        def masked(train: Rows, held: PerRow) -> T:
+            weight = (weights * held).sum()
+            # An empty fold counts for nothing, but must not bring NaN into the sums.
+            held_rows = replace(rows, weights=weights * (held | (weight == 0)))
+            return function(compress_rows(train), compress_rows(held_rows), weight)
+
+        return map_folds(masked, rows, fold_of_row, count)
+
+    folds = held_indices(fold_of_row, weights)
+    pieces = [compress_rows(subset(rows, indices)) for indices in folds]
+    if len(pieces) > 1 and len(weights) > rows.columns:
+        trains = all_but_each(pieces)
+    else:
+        masks = (fold_of_row != fold_of_row[indices[0]] for indices in folds)
+        trains = (compress_rows(replace(rows, weights=weights * mask)) for mask in masks)
+    return stack([function(next(trains), piece, piece.weight) for piece in with_progress(pieces, "folds")])
+
+
+def summarise(total: Floats, squares: Floats, weight: Any, folds: Any) -> tuple[Floats, Floats]:
+    """The weighted mean of the folds' errors and its standard error, from the weighted sums of them and their squares."""
+    mean = total / weight
+    xp = namespace(mean)
+    return mean, poison(
+        folds < 2, safe_sqrt((squares / weight - mean**2) / xp.maximum(folds - 1, 1).astype(mean.dtype))
+    )
+
+
+def summarise_folds(sums_of_squares: Floats, weights: Floats, pooled: bool) -> tuple[Floats, Floats]:
+    """`sums_of_squares` is (folds, settings, targets). Pooling averages over the targets first."""
+    totals = sums_of_squares.mean(-1, keepdims=True) if pooled else sums_of_squares
+    weights = weights[:, None, None]
+    totals = totals * (weights > 0)
+    mean = totals.sum(0) / weights.sum()
+    gaps = (totals * reciprocal(weights) - mean) * reciprocal(mean)
+    spread = summarise(0 * mean, (weights * gaps**2).sum(0), weights.sum(), (weights > 0).sum())[1]
+    return mean, mean * spread

@@ -1,0 +1,90 @@
+"""One lam for each group or feature, by gradient descent on their logarithms.
+
+Free lams overfit the validation error: each one gains about one unit of deviance by chance. So the move from
+the shared lam is shrunk in the manner of James and Stein, by how far the gain exceeds chance. Where the columns
+are alike, that leaves the shared lam; where they clearly differ, it changes little.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxreg.base.arrays import epsilon, finite_or_zero, frozen, reciprocal
+from jaxreg.base.shapes import Floats, Scalar
+from jaxreg.core.derivatives import with_derivatives_of
+from jaxreg.estimators import penalties
+
+_CHANCE_GAIN = 1.5  # Per free lam, with a margin.
+_PRIOR_SD = 3.0  # Of log(lam) about the shared value. It keeps the lam of a useless group finite.
+_MOST_STEPS = 200
+_LONGEST_STEP = 3.0
+
+
+@jax.jit
+def free_lams(
+    criterion: Any, shape: Any, shared: Scalar, observations: Scalar, pull: Scalar, target: Any
+) -> tuple[Floats, Any]:
+    """The values for `shape`, a `PerFeature` or `PerGroup`, and whether the descent converged."""
+
+    def deviance(moves: Floats, criterion: Any, shape: Any, shared: Scalar) -> Scalar:
+        lam = penalties.column_factors(penalties.with_values(shape, shape.values * shared * jnp.exp(moves)))
+        return observations * criterion.direct(lam, target)
+
+    free = frozen(shape.values) > 0
+    count = free.sum().astype(shared.dtype)
+
+    def objective(moves: Floats, *setting: Any) -> Scalar:
+        spread = (moves - (moves * free).sum() / jnp.maximum(count, 1)) * free
+        return deviance(moves, *setting) + pull * (spread**2).sum() / _PRIOR_SD**2
+
+    setting = (criterion, shape, shared)
+    fixed, zeros = frozen(setting), jnp.zeros_like(shape.values)
+    noise = jnp.maximum(10 * epsilon(zeros) * observations, 1e-6 + 1e-2 * frozen(pull))
+    moves, start, end, converged = _descend(lambda moves: objective(moves, *fixed), zeros, noise)
+
+    def smooth(moves: Floats, *setting: Any) -> tuple[Floats, Scalar]:
+        def stationarity(moves: Floats) -> Floats:
+            return jnp.where(free, jax.grad(objective)(moves, *setting), moves)
+
+        def solve(linear: Any, right_side: Floats) -> Floats:
+            return jnp.linalg.solve(jax.jacfwd(linear)(right_side), right_side)
+
+        moves = jax.lax.custom_root(stationarity, moves, lambda _, root: root, solve)
+        return moves, objective(0 * moves, *setting) - objective(moves, *setting)
+
+    moves, gain = with_derivatives_of(smooth, (moves, finite_or_zero(start - end)), moves, *setting)
+    trust = jnp.maximum(1 - pull * _CHANCE_GAIN * (count - 1) * reciprocal(gain), 0)
+    return shape.values * shared * jnp.exp(trust * moves), converged
+
+
+def _descend(objective: Callable[[Floats], Scalar], start: Floats, noise: Scalar) -> tuple[Floats, Scalar, Scalar, Any]:
+    """L-BFGS with halving. It stops when a step promises to gain less than `noise`."""
+    evaluate, lbfgs = jax.value_and_grad(objective), optax.scale_by_lbfgs(memory_size=10)
+
+    def propose(point: Floats, gradient: Floats, memory: Any) -> tuple[Floats, Any]:
+        direction, memory = lbfgs.update(gradient, memory, point)
+        direction = finite_or_zero(direction * jnp.sign((direction * gradient).sum()))
+        return -direction / jnp.maximum(abs(direction).max() / _LONGEST_STEP, 1), memory
+
+    def advance(state: Any) -> Any:
+        steps, point, first, value, gradient, step, memory = state
+        next_value, next_gradient = evaluate(point + step)
+        accept = (steps == 0) | (next_value <= value + 1e-4 * (gradient * step).sum())
+        taken = (point + step, next_value, next_gradient, *propose(point + step, next_gradient, memory))
+        chosen = jax.tree.map(
+            lambda yes, no: jnp.where(accept, yes, no), taken, (point, value, gradient, step / 3, memory)
+        )
+        return steps + 1, chosen[0], jnp.where(steps == 0, next_value, first), *chosen[1:]
+
+    def promising(state: Any) -> Any:
+        return -(state[4] * state[5]).sum() > noise
+
+    zero = jnp.zeros((), start.dtype)
+    state = (0, start, zero, zero, start, start, lbfgs.init(start))
+    state = jax.lax.while_loop(
+        lambda state: (state[0] == 0) | ((state[0] < _MOST_STEPS) & promising(state)), advance, state
+    )
+    return state[1], state[2], state[3], ~promising(state)

@@ -1,0 +1,261 @@
+"""An estimator whose setting is chosen from the data."""
+
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.arrays import frozen, namespace, poison
+from jaxreg.base.inputs import as_nonnegative
+from jaxreg.base.progress import with_progress
+from jaxreg.base.record import record, static
+from jaxreg.base.results import Curve, Fit
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import ArrayLike, Count, Floats
+from jaxreg.base.status import Status, Trouble, any_of, flag
+from jaxreg.base.tracing import eagerly_unless_traced, host_or_compiled, is_traced, on_host, to_jax, to_numpy
+from jaxreg.core.blocks import map_leading, stack
+from jaxreg.core.compressed import Compressed
+from jaxreg.core.derivatives import with_derivatives_of
+from jaxreg.core.search import follow_minimum
+from jaxreg.core.solve import solve_with
+from jaxreg.estimators import penalties
+from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
+from jaxreg.estimators.fitting import as_grid
+from jaxreg.estimators.ridge import OLS, Ridge, fit_compressed
+from jaxreg.selection.choice import at_edge, best_index, refined_minimum, search_grid
+from jaxreg.selection.criterion import at_one_lam
+from jaxreg.selection.many_lams import free_lams
+from jaxreg.selection.refits import refit_errors
+from jaxreg.selection.schemes import Split
+from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, uses_whole_fit
+from jaxreg.selection.validation import whole_fit
+from jaxreg.selection.whole_fit import is_constant
+
+_MOST_FOLD_CELLS = 2**26  # What the folds of one chunk of targets may hold.
+
+
+@record
+class Tuned(Estimator):
+    """`estimator`, with its setting chosen by validation. The fit has the choice in `lam`, and the `curve`.
+
+    Attributes:
+        estimator: Such as `Ridge()`. Its `intercept` and `standardize` apply.
+        cv: A scheme, as for `cv_error`, or `Evidence()`.
+        grid: The settings to pick from, read as in `path`. With none, ridge is searched over all of lam, and
+            each value of a `PerFeature` or `PerGroup` penalty is tuned; zeros stay zero.
+        rule: `"min"`, or `"1se"` for the most shrinkage within one standard error of the least error.
+        per_target: Choose for each target, not once for the mean of their errors.
+        pull: How strongly many lams are held to a shared value. 0 leaves them free, to overfit.
+
+    >>> import jaxreg as jr
+    >>> round(float(jr.fit(Tuned(jr.Ridge()), [0, 100, 200, 300], [1, 1, 3, 4]).lam))
+    5471
+    """
+
+    estimator: Estimator
+    cv: Any = None
+    grid: ArrayLike = None
+    rule: Literal["min", "1se"] = static(default="min")
+    per_target: bool = static(default=False)
+    pull: ArrayLike = 1.0
+
+    @property
+    def intercept(self) -> bool:  # type: ignore[override]
+        return self.estimator.intercept
+
+    @property
+    def standardize(self) -> bool:  # type: ignore[override]
+        return self.estimator.standardize
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.cv.needs_rows
+
+    def unstandardised(self) -> Self:
+        return replace(self, estimator=self.estimator.unstandardised())
+
+    def checked(self, data: Data) -> Self:
+        estimator: Any = require_estimator(self.estimator).checked(data)
+        if isinstance(estimator, OLS | Tuned):
+            raise estimator.no_setting()
+        if self.rule not in ("min", "1se"):
+            raise ValueError(f"rule must be 'min' or '1se', but is {self.rule!r}.")
+        cv = checked_scheme(self.cv, estimator, data)
+        if self.rule == "1se" and not cv.has_std_error:
+            raise ValueError(f"rule='1se' needs a standard error, and {type(cv).__name__} has none. Use LOO or KFold.")
+        per_target = self.per_target
+        if isinstance(getattr(estimator, "lam", None), penalties.PerTarget):
+            estimator, per_target = replace(estimator, lam=np.ones((), data.dtype)), True
+        grid, pull = as_grid(self.grid, data.dtype), as_nonnegative(self.pull, "pull", data.dtype)
+        return replace(
+            self, estimator=estimator, cv=cv, grid=grid, per_target=per_target and not data.single, pull=pull
+        )
+
+    def solve(self, data: Compressed) -> Fit:
+        return self.fit(data)
+
+    def path(self, data: Data, grid: Floats | None) -> Fit:
+        raise ValueError("Tuned chooses its own setting, so it has no path. Use the estimator inside it.")
+
+    def fit(self, data: Data) -> Fit:
+        if not isinstance(self.estimator, Ridge):
+            return _fit_by_refits(self, data)
+        size = data.responses
+        if self.per_target and isinstance(data, Rows) and not uses_whole_fit(self.cv):
+            size = max(1, _MOST_FOLD_CELLS // (self.cv.folds(data)[1] * min(data.X.shape)))
+        if size >= data.responses or not isinstance(data, Rows):
+            return _fit_ridge(self, data)
+        starts = with_progress(range(0, data.responses, size), "chunks of targets")
+        return _joined([_fit_ridge(self, replace(data, y=data.y[:, start : start + size])) for start in starts])
+
+    @property
+    def frees_lams(self) -> bool:
+        return self.grid is None and isinstance(self.estimator.lam, penalties.Structured)  # type: ignore[attr-defined]
+
+
+def _joined(fits: list[Fit]) -> Fit:
+    """Fits of consecutive chunks of targets, as one."""
+
+    def join(*parts: Any) -> Any:
+        return jnp.concatenate(parts, -1) if is_traced(parts) else np.concatenate(parts, -1)
+
+    curves: list[Any] = [fit.curve for fit in fits]
+    parts = [(f.coef, f.intercept, f.rss, f.df, f.lam, c.error, c.std_error) for f, c in zip(fits, curves, strict=True)]
+    coef, intercept, rss, df, lam, error, std_error = jax.tree.map(join, *parts)
+    status = Status(any_of(stack([fit.status.code for fit in fits])))
+    return Fit(
+        coef, intercept, rss, df, fits[0].rank, lam, status, curve=replace(curves[0], error=error, std_error=std_error)
+    )
+
+
+def _curve(tuned: Tuned, grid: Floats, error: Floats, std_error: Floats, code: Count) -> Curve:
+    return Curve(grid, *(part if tuned.per_target else part[:, 0] for part in (error, std_error)), Status(code))
+
+
+def _edge_flag(tuned: Tuned, data: Compressed, grid: Floats, index: Any) -> Count:
+    """Every setting fits a constant target equally well."""
+    varies = ~(is_constant(data) & tuned.intercept)
+    return flag(Trouble.grid_edge, (at_edge(grid, index) & varies).any())
+
+
+def _fit_ridge(tuned: Tuned, data: Data) -> Fit:
+    ridge: Any = tuned.estimator
+    whole = whole_fit(ridge, data)
+    criterion = criterion_for(ridge, tuned.cv, data, whole)
+    strength, curve, code = _choose_strength(replace(tuned, cv=None), criterion, whole)
+    rows = data if isinstance(data, Rows) else None
+    if tuned.frees_lams:
+        fit = _fit_free_lams(tuned, criterion, whole[0], strength)
+    else:
+        fit = _fit_at_strength(replace(tuned, cv=None), whole, rows, strength)
+    return replace(fit, status=Status(fit.status.code | code), curve=curve)
+
+
+@host_or_compiled
+def _choose_strength(tuned: Tuned, criterion: Any, whole: Whole) -> tuple[Floats, Curve, Count]:
+    """One strength, or one per target; the curve; and the flags of the choice."""
+    fixed, (data, _, spectrum), pooled = frozen(criterion), whole, not tuned.per_target
+    xp = namespace(spectrum.values)
+    logs = search_grid(spectrum)
+    grid = xp.exp(logs) if tuned.grid is None else tuned.grid
+    error, std_error = fixed.spectral(frozen(grid)[:, None], pooled)
+    index = best_index(frozen(grid), error, std_error, tuned.rule)
+    strength, code = grid[index], flag(Trouble.grid_edge, False)
+    if tuned.grid is not None:
+        code = _edge_flag(tuned, frozen(data), frozen(grid), index)
+    elif tuned.rule == "min":
+        best, inside = refined_minimum(logs, error, lambda logs: fixed.spectral(xp.exp(logs), pooled)[0])
+
+        def smooth(best: Floats, inside: Any, criterion: Any) -> Floats:
+            def error_at(logs: Floats) -> Floats:
+                error = at_one_lam(criterion, jnp.exp(logs))[0]
+                return error.mean(keepdims=True) if pooled else error
+
+            return follow_minimum(error_at, best, inside)
+
+        strength = xp.exp(with_derivatives_of(smooth, best, best, inside, criterion))
+    strength = poison(xp.isnan(error).all(0) | ~(grid >= 0).all(), strength)
+    curve = _curve(tuned, frozen(grid), error, std_error, fixed.flags(frozen(grid)))
+    return strength, curve, code | fixed.flags(frozen(strength))
+
+
+@host_or_compiled
+def _fit_at_strength(tuned: Tuned, whole: Whole, rows: Rows | None, strength: Floats) -> Fit:
+    ridge: Any = tuned.estimator
+    data, problem, spectrum = whole
+    if not tuned.per_target and not data.wide:
+        return fit_compressed(ridge.at(strength[0]), data, rows)
+    strength = strength if tuned.per_target else strength[0]
+    lam = strength
+    if isinstance(ridge.lam, penalties.Structured):
+        lam = ridge.lam.values[(...,) + (None,) * strength.ndim] * strength
+    no_flags = flag(Trouble.grid_edge, False)
+    bad = ~(strength >= 0) | penalties.is_invalid(ridge.lam)
+    return ridge.assemble(data, solve_with(spectrum, problem, strength), lam, no_flags, bad)
+
+
+def _each_target(tuned: Tuned, data: Compressed, fit_target: Any, on_this_host: bool) -> Fit:
+    """`fit_target(index)` for every target, as one fit."""
+    indices = (np if on_this_host else jnp).arange(data.responses)
+    fits = map_leading(fit_target, indices, "targets")
+    xp = namespace(fits.coef)
+    moved = jax.tree.map(lambda leaf: xp.moveaxis(leaf, 0, -1), fits)
+    return replace(moved, rank=fits.rank[0], status=Status(any_of(fits.status.code)))
+
+
+def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Floats) -> Fit:
+    ridge: Any = tuned.estimator
+    eager = on_host((tuned, criterion))
+    criterion, strength = _with_moments(criterion), strength if eager else to_jax(strength)
+    data = data if eager else to_jax(data)
+    count = data.count.astype(data.dtype)
+
+    def fit_target(target: Any) -> Fit:
+        pooled = target is None
+        shared = strength[0 if pooled else target]
+        with eagerly_unless_traced((criterion, tuned, shared, target)):
+            values, converged = free_lams(
+                criterion, ridge.lam, shared, count * (data.responses if pooled else 1), tuned.pull, target
+            )
+        values, converged = to_numpy((values, converged)) if eager else (values, converged)
+        chosen = replace(ridge, lam=penalties.with_values(ridge.lam, values))
+        fit = chosen.solve(data if pooled else data.of_target(target))
+        return replace(fit, status=Status(fit.status.code | flag(Trouble.not_converged, ~converged)))
+
+    return _each_target(tuned, data, fit_target, eager) if tuned.per_target else fit_target(None)
+
+
+def _with_moments(criterion: Any) -> Any:
+    with eagerly_unless_traced(criterion):
+        return _compiled_moments(criterion)
+
+
+@jax.jit
+def _compiled_moments(criterion: Any) -> Any:
+    return criterion.with_moments()
+
+
+def _fit_by_refits(tuned: Tuned, rows: Data) -> Fit:
+    assert isinstance(rows, Rows) and isinstance(tuned.cv, Split)
+    estimator, data = tuned.estimator, compressed(rows)
+    grid = frozen(estimator.default_grid(data)) if tuned.grid is None else tuned.grid
+    error, std_error, code = refit_errors(frozen(estimator), tuned.cv, frozen(rows), frozen(grid), not tuned.per_target)
+    eager = on_host((tuned, rows, error))
+    grid, rows, data = (grid, rows, data) if eager else to_jax((grid, rows, data))
+    index = best_index(frozen(grid), error, std_error, tuned.rule)
+
+    def fit_target(target: Any) -> Fit:
+        own = (
+            Rows(rows.X, rows.y[:, target][:, None], rows.weights, single=True)
+            if estimator.needs_rows
+            else data.of_target(target)
+        )
+        return estimator.at(grid[index[target]]).fit(own)
+
+    fit = _each_target(tuned, data, fit_target, eager) if tuned.per_target else estimator.at(grid[index[0]]).fit(rows)
+    if tuned.grid is not None:
+        fit = replace(fit, status=Status(fit.status.code | _edge_flag(tuned, frozen(data), frozen(grid), index)))
+    return replace(fit, curve=_curve(tuned, frozen(grid), error, std_error, code))
