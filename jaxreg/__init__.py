@@ -4,7 +4,7 @@ import os as _os
 
 import jax as _jax
 
-from jaxreg import convert
+from jaxreg import convert, measures, normal, scenarios
 from jaxreg.base.results import Fit, Risk
 from jaxreg.base.status import FitWarning, Status
 from jaxreg.core.compress import compress
@@ -16,7 +16,7 @@ from jaxreg.selection.schemes import GCV, LOO, ByGroup, Evidence, Holdout, KFold
 from jaxreg.selection.tuned import Tuned
 from jaxreg.selection.validation import cv_curve, cv_error, cv_predict
 from jaxreg.simulation.run import simulate
-from jaxreg.simulation.scenario import LinearModel
+from jaxreg.simulation.scenario import LinearModel, Scenario
 from jaxreg.simulation.study import Study
 from jaxreg.theory.risk import oracle, risk
 
@@ -40,6 +40,7 @@ __all__ = [
     "PerTarget",
     "Ridge",
     "Risk",
+    "Scenario",
     "Status",
     "Study",
     "Tuned",
@@ -50,9 +51,12 @@ __all__ = [
     "cv_error",
     "cv_predict",
     "fit",
+    "measures",
+    "normal",
     "oracle",
     "path",
     "predict",
     "risk",
+    "scenarios",
     "simulate",
 ]

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxreg.base.arrays import namespace
-from jaxreg.base.inputs import as_nonnegative, as_numbers
+from jaxreg.base.inputs import as_floats, as_nonnegative, as_numbers
 from jaxreg.base.rows import as_weights
 from jaxreg.base.shapes import ArrayLike, Floats
+from jaxreg.base.tracing import known
 
 Loss = Literal["mse", "half_mse", "rss", "half_rss"]
 
@@ -61,13 +62,14 @@ def _values(value: ArrayLike, name: str) -> Floats:
 
 
 def _rows(n: ArrayLike) -> ArrayLike:
-    if not n > 0:
-        raise ValueError(f"n must be positive, but is {n}.")
-    return n
+    rows = _values(n, "n")
+    if known((rows == 0).any()):
+        raise ValueError("n must be positive, but is 0.")
+    return rows
 
 
 def _decay_per_lam(n: ArrayLike, loss: Loss, momentum: float) -> ArrayLike:
-    scales = {"mse": 1 / _rows(n), "half_mse": 0.5 / n, "rss": 1.0, "half_rss": 0.5}
+    scales = {"mse": 1 / _rows(n), "half_mse": 0.5 / _rows(n), "rss": 1.0, "half_rss": 0.5}
     if loss not in scales:
         raise ValueError(f"loss must be one of {', '.join(scales)}, but is {loss!r}.")
     if not 0 <= momentum < 1:
@@ -76,10 +78,12 @@ def _decay_per_lam(n: ArrayLike, loss: Loss, momentum: float) -> ArrayLike:
 
 
 def _glmnet_per_lam(y: ArrayLike, weights: ArrayLike) -> Floats:
-    values = as_numbers(y, "y")
+    values = as_floats(y, "y", np.dtype(float))
     if values.ndim != 1:
         raise ValueError(f"y must be a vector, but has shape {values.shape}.")
     xp = namespace(values)
     share: Any = xp.ones(len(values)) if weights is None else as_weights(weights, len(values), np.dtype(float))
     centred = values - (share * values).sum() / share.sum()
+    if known(values.min() == values.max()):
+        raise ValueError("y is constant, and glmnet's scale divides by its standard deviation.")
     return ((share * centred**2).sum() / share.sum()) ** 0.5 / share.sum()

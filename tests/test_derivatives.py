@@ -161,3 +161,15 @@ def test_oracle_follows_the_truth():
     """For one column the best lam is sigma**2 / beta**2."""
     best = jax.jit(jax.hessian(lambda sigma: jr.oracle(jr.Ridge(), [0, 1, 2, 3], [0.5], sigma).lam))
     assert_close(best(1.5), 2 / 0.5**2, 1e-8)
+
+
+@pytest.mark.parametrize("mapped", [jax.lax.map, lambda f, x: jax.vmap(f)(x)], ids=["scan", "vmap"])
+def test_second_order_from_outside_a_map_under_strict_promotion(rng, mapped):
+    batch, y, direction = rng.normal(size=(2, 7, 2)), rng.normal(size=7), rng.normal(size=(2, 7, 2))
+
+    def curvature(coef):
+        return second_order(lambda batch: (mapped(coef, batch) ** 2).sum())((batch,), (direction,))[1][0]
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        ours = curvature(lambda X: jr.fit(jr.Ridge(), X, y).coef)
+    assert_close(ours, curvature(lambda X: textbook_ridge(X, y, 1.0)[0]), 1e-9)

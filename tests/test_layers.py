@@ -9,7 +9,7 @@ LAYERS = [
     {"base"},
     {"core"},
     {"estimators", "theory", "convert"},
-    {"selection", "inference", "simulation", "design", "normal", "measures"},
+    {"selection", "inference", "simulation", "design", "normal", "measures", "scenarios"},
     {"cli", "plot", "sklearn", "frames", "storage", "__init__", "__main__"},
 ]
 OPTIONAL = {"matplotlib", "sklearn", "pandas", "polars", "duckdb", "statsmodels"}

@@ -23,7 +23,7 @@ def test_cases():
     assert fit.lam == 0 and fit.status.ok
     x, y = [0, 100, 200, 300], [1, 1, 3, 4]
     fit = jr.fit(jr.Tuned(jr.Ridge()), x, y)
-    assert round(float(fit.lam)) == 5471
+    assert int(fit.lam) == 5471
     assert_close(jr.cv_error(jr.Ridge(fit.lam), x, y), 0.58290, 1e-5)
 
 

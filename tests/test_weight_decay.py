@@ -61,6 +61,15 @@ def test_wide_data(rng, lam):
     assert_close(jr.fit(jr.WeightDecay(lam), X, y).coef, exact_ridge(X, y, lam).coef, 1e-8)
 
 
+def test_default_minibatches_reach_the_closed_form_on_collinear_columns():
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    assert_close(
+        jr.fit(jr.WeightDecay(1.0, batch_size=32, standardize=True), X, y).coef,
+        jr.fit(jr.Ridge(1.0, standardize=True), X, y).coef,
+        1e-8,
+    )
+
+
 def test_minibatch_adam_converges_only_with_variance_reduction(data):
     options = {"batch_size": 8, "key": jax.random.key(1), "max_steps": 20_000}
     assert_close(

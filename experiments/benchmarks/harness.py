@@ -10,6 +10,7 @@ import numpy as np
 
 _SECONDS_PER_SIDE = 2.0
 _ROUNDS = 3
+_SLOW_SECONDS = 10  # A peer this slow gains nothing from warming up, and is timed once.
 # BLAS threads spin for a while after a call, and would take a core from the other side's pool.
 _SETTLE_SECONDS = 0.3
 
@@ -55,9 +56,10 @@ def run(race: Race) -> Timing:
     first_call, ours = timed(race.ours)
     peer_warm_up, theirs = timed(race.peer)
     samples: tuple[list[float], list[float]] = ([], [])
-    for turn in range(_ROUNDS):
+    for _ in range(_ROUNDS):
         for side, times in zip((race.ours, race.peer), samples, strict=True):
-            if turn and side is race.peer and peer_warm_up > 10:
+            if side is race.peer and peer_warm_up > _SLOW_SECONDS:
+                times.append(peer_warm_up)
                 continue
             time.sleep(_SETTLE_SECONDS)
             deadline = time.perf_counter() + _SECONDS_PER_SIDE / _ROUNDS

@@ -122,5 +122,6 @@ def finite_or_zero(values: Any) -> Floats:
 
 
 def safe_sqrt(values: Any) -> Floats:
-    """0 for anything not positive, with a finite derivative there."""
-    return namespace(values).sqrt(namespace(values).where(values <= 0, 1, values)) * ~(values <= 0)
+    """With a derivative of 0 at 0, not infinity, so that a mask of zero weights leaves gradients finite."""
+    xp = namespace(values)
+    return xp.sqrt(xp.where(values == 0, 1, values)) * (values != 0)

@@ -27,9 +27,14 @@ def as_numbers(value: ArrayLike, name: str) -> Any:
     kind = array.dtype.kind
     if kind in "fiub" or array.dtype == jnp.bfloat16:
         return array
+    if kind == "O" and all(isinstance(item, numbers.Real | np.bool_) for item in array.flat):
+        return array.astype(float)  # As from a data frame that mixes floats and booleans.
     if kind == "O" and any(isinstance(item, str | bytes) for item in array.flat):
         kind = "U"
-    held = _NOT_NUMBERS.get(kind, f"values of type {array.dtype}, such as None. Convert them to floats")
+    elif kind == "O":
+        stranger = next(item for item in array.flat if not isinstance(item, numbers.Real | np.bool_))
+        raise ValueError(f"{name} must hold real numbers, but holds a {type(stranger).__name__}.")
+    held = _NOT_NUMBERS.get(kind, f"values of type {array.dtype}. Convert them to floats")
     raise ValueError(f"{name} must hold real numbers, but holds {held}.")
 
 
@@ -76,6 +81,9 @@ def as_floats(value: ArrayLike, name: str, dtype: np.dtype) -> Floats:
     """A finite array in the working precision."""
     array = as_numbers(value, name)
     require_finite(array, name)
+    values = peek(array) if array.dtype.itemsize > dtype.itemsize else None
+    if values is not None:
+        _refuse(abs(values) > np.finfo(dtype).max, values, name, f"must fit in {dtype}, like the data")
     return cast(array, dtype)
 
 
@@ -102,6 +110,12 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def as_level(level: Any) -> float:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")
+    return float(level)
+
+
 def as_key(key: Any) -> jax.Array:
     """A typed threefry key: only its draws are the same for any chunk size and device count."""
     if is_key(key) and not key.ndim and jax.random.key_impl(key) == "threefry2x32":
@@ -113,6 +127,8 @@ def as_key(key: Any) -> jax.Array:
 
 def peek(array: Any) -> Any:
     """The values, unless `jit` or `vmap` hides them."""
+    if isinstance(array, jax.ShapeDtypeStruct):
+        return None
     if is_traced(array):
         array = array.to_concrete_value()
     return None if array is None else np.asarray(array)

@@ -1,8 +1,8 @@
 """Where a kernel runs (NumPy on the host, or compiled), and branches that work in both."""
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def known(flag: Any) -> bool | None:
@@ -122,3 +123,28 @@ def has_float64() -> bool:
 def eagerly_unless_traced(arguments: Any) -> AbstractContextManager[Any]:
     """A context in which JAX computes on concrete `arguments` at once, even inside a caller's trace."""
     return nullcontext() if is_traced(arguments) else jax.core.eval_context()
+
+
+def broadcasting(function: F) -> F:
+    """jaxreg broadcasts and promotes as NumPy does, also for a caller who has made JAX strict about it."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        if jax.numpy_rank_promotion.value == "allow" and jax.numpy_dtype_promotion.value == "standard":
+            return function(*arguments, **keywords)
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*arguments, **keywords)
+
+    return run  # type: ignore[return-value]
+
+
+@contextmanager
+def requiring_jax(subject: str) -> Iterator[None]:
+    """Around the tracing of a user's function, whose own error would name a tracer and not the cause."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            f"{subject} must be written in JAX (jax.numpy, not numpy), with shapes and branches that do not "
+            f"depend on the data. {str(error).splitlines()[0]}"
+        ) from error

@@ -6,17 +6,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import column_norms, frozen, matmul, namespace, sum_squares
+from jaxreg.base.arrays import column_norms, frozen, matmul, namespace, safe_sqrt, sum_squares
 from jaxreg.base.inputs import cast
 from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.shapes import ArrayLike, Floats, PerRow
-from jaxreg.base.tracing import host_or_compiled, known
+from jaxreg.base.tracing import broadcasting, host_or_compiled, known
 from jaxreg.core.compressed import Changes, Compressed, Mean
 from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.core.rank import rounding_noise
 from jaxreg.core.triangle import count_rows, reduce_to_triangle
 
 
+@broadcasting
 def compress(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Compressed:
     """Reduce data to size p by p. Pass the result to `fit` or `path` as `X`, with no `y`.
 
@@ -86,7 +87,7 @@ def rotate_rows(data: Rows) -> Compressed:
     """
     xp, weights = namespace(data.y), row_weights(data)
     anchor, total = weights.argmax().astype(np.int32), weights.sum()
-    root = xp.sqrt(weights)
+    root = safe_sqrt(weights)
     share = xp.sqrt(total) / (xp.sqrt(total) + root[anchor])
     others = (xp.arange(len(root)) != anchor)[:, None]
 
@@ -125,8 +126,8 @@ def rotate_rows(data: Rows) -> Compressed:
 def unrotate(vectors: Floats, weights: PerRow, anchor: Any) -> Floats:
     """The reflection of `rotate_rows`, which is its own inverse, applied to weighted columns."""
     xp = namespace(vectors)
-    normal = xp.sqrt(weights / weights.sum()) + (xp.arange(len(weights)) == anchor)
+    normal = safe_sqrt(weights / weights.sum()) + (xp.arange(len(weights)) == anchor)
     reflected = vectors - normal[:, None] * (matmul(normal, vectors) / normal[anchor])
     # The anchor row holds the mean with a positive sign, and a reflection gives it a negative one.
-    mean_part = (2 * xp.sqrt(weights / weights.sum()))[:, None] * vectors[anchor]
+    mean_part = (2 * safe_sqrt(weights / weights.sum()))[:, None] * vectors[anchor]
     return reflected + mean_part

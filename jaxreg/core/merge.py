@@ -33,7 +33,7 @@ def merge_pieces(pieces: Sequence[Compressed]) -> Compressed:
         x_mean=x_mean,
         y_mean=y_mean,
         weight=total,
-        count=np.sum([piece.count for piece in pieces], dtype=np.int32),
+        count=sum((piece.count for piece in pieces[1:]), pieces[0].count),
     )
 
 

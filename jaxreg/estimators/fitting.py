@@ -8,12 +8,13 @@ from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Status, Trouble, troubles, warn
-from jaxreg.base.tracing import host_or_compiled, is_traced, to_jax
+from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, to_jax
 from jaxreg.core.compressed import Compressed
 from jaxreg.estimators.contract import Data, Estimator, require_estimator
 from jaxreg.estimators.small import fit_if_small
 
 
+@broadcasting
 def fit(estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None) -> Fit:
     """Fit an estimator.
 
@@ -33,13 +34,14 @@ def fit(estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: Arr
     return result
 
 
+@broadcasting
 def path(
     estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, grid: ArrayLike = None, weights: ArrayLike = None
 ) -> Fit:
     """Fit at every value of a grid, from one factorisation. The `Fit` has a leading grid axis.
 
     The grid replaces a plain `lam`, and multiplies a `PerFeature`, `PerGroup` or `PerTarget` one. The default
-    is 100 rising values, from almost no shrinkage to almost all.
+    is 100 rising values, from almost no shrinkage to almost all, which derivatives hold fixed.
     """
     data = as_data(X, y, weights)
     estimator = require_estimator(estimator).checked(data)
@@ -48,6 +50,7 @@ def path(
     return result
 
 
+@broadcasting
 def predict(fit: Fit, X: ArrayLike) -> Floats:
     """Predictions at the rows of X: `(n,)` or `(n, targets)`, after any grid or `vmap` axes of the fit."""
     if not isinstance(fit, Fit):
@@ -61,7 +64,7 @@ def predict(fit: Fit, X: ArrayLike) -> Floats:
     dtype = working_dtype(X=(X, design), fit=(None, fit.coef))
     single = fit.intercept.ndim == fit.rank.ndim
     coef, intercept = (fit.coef[..., None], fit.intercept[..., None]) if single else (fit.coef, fit.intercept)
-    predictions, finite = _affine(design, cast(coef, dtype), intercept)
+    predictions, finite = _affine(cast(design, dtype), cast(coef, dtype), intercept)
     if is_traced(finite) or not finite:
         require_finite(design, "X")
     return to_jax(predictions[..., 0] if single else predictions)
@@ -69,7 +72,7 @@ def predict(fit: Fit, X: ArrayLike) -> Floats:
 
 @host_or_compiled
 def _affine(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
-    predictions = matmul(cast(X, coef.dtype), coef)
+    predictions = matmul(X, coef)
     predictions += intercept[..., None, :]
     return predictions, abs(predictions.sum()) < np.inf
 

@@ -12,7 +12,7 @@ from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Status
 from jaxreg.base.tracing import on_host, to_jax, to_numpy
 from jaxreg.core.refine import CHEAP_CELLS, refine
-from jaxreg.core.screened import screened_ridge
+from jaxreg.core.screened import Table, screened_ridge
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator
 from jaxreg.estimators.ridge import OLS, Quadratic
@@ -57,15 +57,14 @@ def _screened(estimator: Quadratic, table: Floats, weights: Any, columns: int, s
     xp, rows = namespace(table), _as_rows(table, weights, columns, single)
     lam: Any = estimator.penalty(rows)
     factors = penalties.column_factors(lam)
-    estimate, df, guide, trusted = screened_ridge(
-        table, weights, columns, lam if factors is None else factors, estimator.intercept, estimator.standardize
-    )
+    centred, penalty = Table.of_rows(table, weights, estimator.intercept), lam if factors is None else factors
+    estimate, df, guide, trusted = screened_ridge(centred, columns, penalty, estimator.standardize)
     if isinstance(estimator, OLS) and table.size <= CHEAP_CELLS:
         estimate = refine(estimate, rows, guide, estimator.intercept)
     parts = (estimate.coef, estimate.intercept, estimate.rss)
     coef, intercept, rss = (part[..., 0] for part in parts) if single else parts
     rank, code = xp.asarray(columns, np.int32), xp.asarray(~trusted, np.int32)
-    return Fit(coef, intercept, rss, df, rank, penalties.penalty_values(lam), Status(code))
+    return Fit(coef, intercept, rss, df + estimator.intercept, rank, penalties.penalty_values(lam), Status(code))
 
 
 _compiled = jax.jit(_screened, static_argnums=(3, 4))

@@ -57,12 +57,13 @@ class Minibatch(Training):
         return _observed(lambda u: (sum_squares(y - matmul(X, u)) + (shrink * u * u).sum()) / 2, progress, memory)
 
     def default_optimizer(self) -> optax.GradientTransformation:
-        """Gradient descent with a step that is safe for both the curvature and the noise of a batch."""
+        """A step that is safe for the curvature, and as much momentum as the noise of a batch allows."""
         batches, rows = self.batches, self.objective.rows
         short = rows if len(rows) < rows.shape[1] else rows.T
         curvature = jnp.sqrt(sum_squares(matmul(short, short.T)).sum()) + self.objective.shrink.max()
         noise = (sum_squares(batches.X.T) * batches.weights * reciprocal(batches.chances)).max() / batches.size
-        return optax.scale(-reciprocal(curvature + 2 * noise))
+        rate = reciprocal(curvature + 2 * noise)
+        return optax.sgd(rate, momentum=jnp.clip(1 - 2 * noise * rate, 0, 0.98))
 
 
 class VarianceReduced(Minibatch):

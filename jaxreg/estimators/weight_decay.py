@@ -41,8 +41,8 @@ class WeightDecay(Regression):
 
     Attributes:
         lam: As for `Ridge`.
-        optimizer: Any optax optimizer. The default is L-BFGS with exact steps, or on minibatches gradient
-            descent with a step taken from the data.
+        optimizer: Any optax optimizer. The default is L-BFGS with exact steps, or on minibatches SGD
+            with a step and momentum taken from the data.
         tol: Relative; by default 1e-9 in float64 and 5e-5 in float32.
         max_steps: The most updates to make.
         decay: With `"loss"`, the penalty is part of the loss, and the problem is scaled so that learning rates

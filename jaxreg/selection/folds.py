@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import namespace, poison, reciprocal, safe_sqrt
+from jaxreg.base.arrays import namespace, reciprocal, safe_sqrt
 from jaxreg.base.progress import with_progress
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerRow
@@ -73,12 +73,11 @@ def map_compressed_folds(
 
 
 def summarise(total: Floats, squares: Floats, weight: Any, folds: Any) -> tuple[Floats, Floats]:
-    """The weighted mean of the folds' errors and its standard error, from the weighted sums of them and their squares."""
+    """The mean of the folds' errors and its standard error, from the weighted sums of them and their squares."""
     mean = total / weight
     xp = namespace(mean)
-    return mean, poison(
-        folds < 2, safe_sqrt((squares / weight - mean**2) / xp.maximum(folds - 1, 1).astype(mean.dtype))
-    )
+    variance = xp.maximum(squares / weight - mean**2, 0) / xp.maximum(folds - 1, 1).astype(mean.dtype)
+    return mean, xp.where(folds < 2, np.nan, safe_sqrt(variance))
 
 
 def summarise_folds(sums_of_squares: Floats, weights: Floats, pooled: bool) -> tuple[Floats, Floats]:

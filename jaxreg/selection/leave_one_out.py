@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, sum_squares
+from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats, PerColumn, PerRow
@@ -45,8 +45,8 @@ class LeaveOneOut(Criterion):
 
     @staticmethod
     def of(rows: Rows, data: Compressed, problem: Problem, spectrum: Spectrum, intercept: bool) -> "LeaveOneOut":
-        geometry = Geometry.of(*frozen((rows, data, problem)), spectrum, intercept)
-        slack = measure_slack(geometry, *frozen((rows, problem)), spectrum)
+        geometry = Geometry.of(frozen(rows), frozen(data), frozen(problem), spectrum, intercept)
+        slack = measure_slack(geometry, frozen(rows), frozen(problem), spectrum)
         return LeaveOneOut(rows, data, problem, spectrum, geometry, slack, intercept)
 
     def _blocks(self) -> Any:
@@ -120,7 +120,7 @@ class LeaveOneOut(Criterion):
         weights, X, y = row_weights(self.rows), self.rows.X.astype(self.rows.dtype), self.rows.y
         if self.intercept:
             X, y = self.data.x_mean.centre(X), self.data.y_mean.centre(y)
-        root = jnp.sqrt(weights)[:, None]
+        root = safe_sqrt(weights)[:, None]
         return X * root, y * root, self.intercept * weights / self.data.weight
 
     def _from_dual(self, dual: Floats, inverse: Floats) -> Floats:

@@ -32,14 +32,14 @@ class Geometry:
 
     @staticmethod
     def of(rows: Rows, data: Compressed, problem: Problem, spectrum: Spectrum, intercept: bool) -> "Geometry":
-        means = (data.x_mean, data.y_mean) if intercept else (None, None)
-        common = (matmul(spectrum.left.T, problem.targets), intercept / data.weight)
+        x_mean, y_mean = (data.x_mean, data.y_mean) if intercept else (None, None)
+        common = (x_mean, y_mean, matmul(spectrum.left.T, problem.targets), intercept / data.weight)
         if problem.wide:
-            return Geometry(unrotate(spectrum.left, row_weights(rows), data.anchor), None, *means, *common)
-        geometry = Geometry(None, spectrum.right * reciprocal(spectrum.values), *means, *common)
+            return Geometry(unrotate(spectrum.left, row_weights(rows), data.anchor), None, *common)
+        geometry = Geometry(None, spectrum.right * reciprocal(spectrum.values), *common)
         if rows.X.size > _STORED_CELLS:
             return geometry
-        return Geometry(geometry.place(geometry.blocks(rows))[0], None, *means, *common)
+        return Geometry(geometry.place(geometry.blocks(rows))[0], None, *common)
 
     def blocks(self, rows: Rows) -> Any:
         return rows.X if self.stored is None else self.stored, rows.y, rows.weights

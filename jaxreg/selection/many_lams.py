@@ -1,6 +1,6 @@
 """One lam for each group or feature, by gradient descent on their logarithms.
 
-Free lams overfit the validation error: each one gains about one unit of deviance by chance. So the move from
+Free lams overfit the validation error: each one gains some deviance by chance. So the move from
 the shared lam is shrunk in the manner of James and Stein, by how far the gain exceeds chance. Where the columns
 are alike, that leaves the shared lam; where they clearly differ, it changes little.
 """
@@ -17,10 +17,10 @@ from jaxreg.base.shapes import Floats, Scalar
 from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.estimators import penalties
 
-_CHANCE_GAIN = 1.5  # Per free lam, with a margin.
+_CHANCE_GAIN = 0.8  # Per free lam. Chance gives about half of that under the prior below.
 _PRIOR_SD = 3.0  # Of log(lam) about the shared value. It keeps the lam of a useless group finite.
 _MOST_STEPS = 200
-_LONGEST_STEP = 3.0
+_LONGEST_STEP = 2.0
 
 
 @jax.jit
@@ -72,8 +72,11 @@ def _descend(objective: Callable[[Floats], Scalar], start: Floats, noise: Scalar
     def advance(state: Any) -> Any:
         steps, point, first, value, gradient, step, memory = state
         next_value, next_gradient = evaluate(point + step)
-        accept = (steps == 0) | (next_value <= value + 1e-4 * (gradient * step).sum())
-        taken = (point + step, next_value, next_gradient, *propose(point + step, next_gradient, memory))
+        accept = (steps == 0) | (next_value <= value + 0.1 * (gradient * step).sum())
+        # The error levels off at both ends of each lam. Remembering a concave stretch would send a step out there.
+        convex = ((next_gradient - gradient) * step).sum() > 0
+        kept = jax.tree.map(lambda old, new: jnp.where(convex, old, new), memory, lbfgs.init(start))
+        taken = (point + step, next_value, next_gradient, *propose(point + step, next_gradient, kept))
         chosen = jax.tree.map(
             lambda yes, no: jnp.where(accept, yes, no), taken, (point, value, gradient, step / 3, memory)
         )

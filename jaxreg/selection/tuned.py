@@ -51,7 +51,7 @@ class Tuned(Estimator):
         pull: How strongly many lams are held to a shared value. 0 leaves them free, to overfit.
 
     >>> import jaxreg as jr
-    >>> round(float(jr.fit(Tuned(jr.Ridge()), [0, 100, 200, 300], [1, 1, 3, 4]).lam))
+    >>> int(jr.fit(Tuned(jr.Ridge()), [0, 100, 200, 300], [1, 1, 3, 4]).lam)
     5471
     """
 
@@ -132,7 +132,8 @@ def _joined(fits: list[Fit]) -> Fit:
 
 
 def _curve(tuned: Tuned, grid: Floats, error: Floats, std_error: Floats, code: Count) -> Curve:
-    return Curve(grid, *(part if tuned.per_target else part[:, 0] for part in (error, std_error)), Status(code))
+    error, std_error = (part if tuned.per_target else part[:, 0] for part in (error, std_error))
+    return Curve(grid, error, std_error, Status(code))
 
 
 def _edge_flag(tuned: Tuned, data: Compressed, grid: Floats, index: Any) -> Count:

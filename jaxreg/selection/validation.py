@@ -4,12 +4,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal
+from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, safe_sqrt
 from jaxreg.base.results import Curve
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike, Count, Floats
 from jaxreg.base.status import Status, Trouble, flag
-from jaxreg.base.tracing import host_or_compiled, to_jax
+from jaxreg.base.tracing import broadcasting, host_or_compiled, to_jax
 from jaxreg.core.compress import row_weights
 from jaxreg.core.derivatives import cheap_in_lam
 from jaxreg.core.solve import solve_with
@@ -24,6 +24,7 @@ from jaxreg.selection.schemes import LOO, Evidence, Scheme, Split
 from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, uses_whole_fit
 
 
+@broadcasting
 def cv_error(estimator: Any, X: ArrayLike, y: ArrayLike = None, *, cv: Any = None, weights: ArrayLike = None) -> Floats:
     """The weighted mean squared held-out error: a number, or one per target. It is differentiable.
 
@@ -43,6 +44,7 @@ def cv_error(estimator: Any, X: ArrayLike, y: ArrayLike = None, *, cv: Any = Non
     return error[0]
 
 
+@broadcasting
 def cv_curve(
     estimator: Estimator,
     X: ArrayLike,
@@ -63,6 +65,7 @@ def cv_curve(
     return _validate(estimator, cv, data, estimator.default_grid(compressed(data)) if grid is None else grid, whole)
 
 
+@broadcasting
 def cv_predict(estimator: Any, X: ArrayLike, y: ArrayLike, *, cv: Any = None, weights: ArrayLike = None) -> Floats:
     """Each row's prediction from the fit that held it out, shaped like y. NaN for a row that is never held out."""
     estimator, cv, rows = _checked(estimator, cv, X, y, weights)
@@ -102,7 +105,7 @@ def _validate(estimator: Any, cv: Scheme, data: Data, grid: Floats | None, whole
         else:
             lams = grid[:, None] * lam.values if isinstance(lam, penalties.PerTarget) else grid[:, None]
         error, std_error, code = errors(criterion_for(estimator, cv, data, whole), lams)
-        bad = penalties.is_invalid(lam) | ~(lams >= 0)
+        bad: Any = penalties.is_invalid(lam) | ~(lams >= 0)
     else:
         assert isinstance(cv, Split) and isinstance(data, Rows)
         data.require_finite()
@@ -132,7 +135,7 @@ def _loo_predictions(criterion: LeaveOneOut, lam: Floats) -> tuple[Floats, Count
     else:
         residuals = criterion.spectral_residuals(lams)
     weights = row_weights(rows)[:, None]
-    predictions = rows.y - residuals * reciprocal(xp.sqrt(weights))
+    predictions = rows.y - residuals * reciprocal(safe_sqrt(weights))
     if rows.weights is not None:
         # A row of zero weight was never in the fit.
         coef = solve_with(criterion.spectrum, criterion.problem, lam).coef

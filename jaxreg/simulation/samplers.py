@@ -5,6 +5,7 @@ when wanted, are then a random rotation of them, so that both describe the same 
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,38 +13,108 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import cholesky, matmul
-from jaxreg.base.record import record
-from jaxreg.base.rows import Rows
+from jaxreg.base.record import record, static
+from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.shapes import Floats, Matrix, Square
-from jaxreg.core.compress import compress_rows
+from jaxreg.base.tracing import requiring_jax
 from jaxreg.core.compressed import Compressed, Mean
 from jaxreg.core.triangle import from_triangle
-from jaxreg.simulation.scenario import LinearModel
+from jaxreg.selection.tuned import Tuned
+from jaxreg.simulation.scenario import LinearModel, Scenario
+
+
+def _working_bytes(cells: int, rows: int, methods: list[Any]) -> int:
+    """A rough bound on the temporaries of one replicate. Tuning holds dozens of values of lam at once."""
+    tunes = any(isinstance(method, Tuned) for method in methods)
+    return 8 * (8 * cells + tunes * (200 * rows + 20 * cells))
+
+
+@record
+class FunctionSampler:
+    draw: Any = static()
+    fixed: tuple[tuple[str, Any], ...] = static()
+    varying: dict[str, Any]
+
+    @staticmethod
+    def of(scenario: Scenario) -> "FunctionSampler":
+        settings = {
+            name: np.asarray(value) if isinstance(value, list) else value for name, value in scenario.settings.items()
+        }
+        varying = {name: value for name, value in settings.items() if isinstance(value, float | np.ndarray | jax.Array)}
+        return FunctionSampler(
+            scenario.draw, tuple(item for item in settings.items() if item[0] not in varying), varying
+        )
+
+    def data(self, key: jax.Array) -> Any:
+        return self.draw(key, **dict(self.fixed), **self.varying)
+
+    def rows(self, key: jax.Array) -> Rows:
+        data = self.data(key)
+        if not isinstance(data, tuple) or len(data) != 2:
+            raise ValueError("jaxreg's estimators need the scenario's function to return the pair (X, y).")
+        return as_rows(*data)
+
+    reduced = rows
+
+    def row_shapes(self, key: jax.Array) -> Rows:
+        return _shapes(self, key, "rows")
+
+    def working_bytes(self, methods: list[Any]) -> int:
+        leaves = jax.tree.leaves(_shapes(self, jax.random.key(0), "data"))
+        return _working_bytes(sum(leaf.size for leaf in leaves), max(leaves[0].shape[:1], default=1), methods)
+
+
+@partial(jax.jit, static_argnums=2)
+def _draw(sampler: Any, key: jax.Array, form: str) -> Any:
+    return getattr(sampler, form)(key)
+
+
+def _shapes(sampler: Any, key: jax.Array, form: str) -> Any:
+    with requiring_jax("The scenario's function"):
+        return _draw.eval_shape(sampler, key, form)
 
 
 @record
 class RowSampler:
-    """Draws the rows and compresses them."""
+    """A `LinearModel`, row by row."""
 
     model: LinearModel
     factor: Square | None  # The upper Cholesky factor of the rows' covariance.
 
+    def data(self, key: jax.Array) -> tuple[Matrix, Floats]:
+        rows = self.rows(key)
+        return jnp.asarray(rows.X), rows.y[:, 0]
+
     def rows(self, key: jax.Array) -> Rows:
-        model, (x_key, noise_key) = self.model, jax.random.split(key)
+        model, (x_key, noise_key), dtype = self.model, jax.random.split(key), self.model.beta.dtype
         X = model.X
         if X is None:
-            X = self._correlate(jax.random.normal(x_key, (model.n, len(model.beta)), model.beta.dtype))
-        return self._respond(X, jax.random.normal(noise_key, (len(X),), X.dtype))
+            X = self._correlate(jax.random.normal(x_key, (model.n, len(model.beta)), dtype))
+        if model.noise is None:
+            return self._respond(X, jax.random.normal(noise_key, (model.n,), dtype))
+        return self._respond(X, model.noise.draw(noise_key, model.n, dtype))
 
-    def compressed(self, key: jax.Array) -> Compressed:
-        return compress_rows(self.rows(key))
+    def reduced(self, key: jax.Array) -> Rows | Compressed:
+        """The cheapest form that is enough for an estimator that does not need the rows."""
+        return self.rows(key)
+
+    def row_shapes(self, key: jax.Array) -> Rows:
+        model, dtype = self.model, self.model.beta.dtype
+        X, y = (jax.ShapeDtypeStruct((model.n, columns), dtype) for columns in (len(model.beta), 1))
+        return Rows(X, y, None, single=True)  # type: ignore[arg-type]
+
+    def working_bytes(self, methods: list[Any]) -> int:
+        columns = len(self.model.beta) + 1
+        needs_rows = type(self) is RowSampler or any(getattr(method, "needs_rows", True) for method in methods)
+        rows = self.model.n if needs_rows else columns
+        return _working_bytes(rows * columns, rows, methods)
 
     def _correlate(self, standard: Floats) -> Floats:
         return standard if self.factor is None else matmul(standard, self.factor)
 
     def _respond(self, X: Matrix, noise: Floats) -> Rows:
-        y = self.model.intercept + matmul(X, self.model.beta) + self.model.sigma * noise
-        return Rows(X, y[:, None], None, single=True)
+        mean, sd = self.model.moments_at(X)
+        return Rows(X, (mean + sd * noise)[:, None], None, single=True)
 
 
 @record
@@ -61,7 +132,7 @@ class TriangleSampler(RowSampler):
         chi = jnp.sqrt(chi_squared(chi_key, n - 1 - np.arange(size), dtype))
         return jnp.triu(normals[source], 1) + jnp.diag(chi), normals[:size] / n**0.5
 
-    def compressed(self, key: jax.Array) -> Compressed:
+    def reduced(self, key: jax.Array) -> Compressed:
         model, (triangle, means) = self.model, self._standard(key)
         rows, x_mean = self._correlate(triangle[:-1, :-1]), self._correlate(means[:-1])
         targets = matmul(rows, model.beta) + model.sigma * triangle[:-1, -1]
@@ -90,7 +161,7 @@ class FixedDesignSampler(RowSampler):
         normals = jax.random.normal(normal_key, (p + 1,), dtype)
         return normals[:-1], normals[-1] / n**0.5, chi_squared(chi_key, np.array([n - 1 - p]), dtype)
 
-    def compressed(self, key: jax.Array) -> Compressed:
+    def reduced(self, key: jax.Array) -> Compressed:
         (inside, mean, outside), sigma, data = self._standard(key), self.model.sigma, self.noiseless
         return replace(
             data,
@@ -116,13 +187,30 @@ def _centred_basis(columns: Matrix) -> tuple[Matrix, Square]:
 
 
 def chi_squared(key: jax.Array, degrees: np.ndarray, dtype: Any) -> Floats:
-    return jax.random.chisquare(key, jnp.asarray(degrees, dtype), dtype=dtype)
+    """Marsaglia and Tsang's method, on the whole vector at once: JAX's own loops over each entry."""
+    d = np.asarray(np.maximum(degrees, 2) / 2 - 1 / 3, dtype)
+
+    def attempt(state: Any) -> Any:
+        count, values = state
+        uniform = jax.random.uniform(jax.random.fold_in(key, count), (2, len(d)), dtype, minval=np.finfo(dtype).eps)
+        normal = jax.scipy.special.ndtri(uniform[0])
+        step = normal / np.sqrt(9 * d)
+        excess = step * (3 + step * (3 + step))
+        accept = (step > -1) & (jnp.log(uniform[1]) < normal**2 / 2 + d * (jnp.log1p(excess) - excess))
+        drawn = jnp.where(degrees == 1, normal**2, jnp.where(accept, 2 * d * (1 + excess), -1))
+        return count + 1, jnp.where(values < 0, drawn, values)
+
+    return jax.lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (0, jnp.full(len(d), -1, dtype)))[1]
+
+
+def sampler_for(scenario: LinearModel | Scenario) -> Any:
+    return FunctionSampler.of(scenario) if isinstance(scenario, Scenario) else _linear_sampler(scenario)
 
 
 @jax.jit
-def sampler_for(model: LinearModel) -> RowSampler:
+def _linear_sampler(model: LinearModel) -> RowSampler:
     factor = None if model.cov is None else cholesky(model.cov)
-    if model.n <= len(model.beta) + 1:
+    if model.n <= len(model.beta) + 1 or (model.noise, model.noise_scale, model.mean) != (None, None, None):
         return RowSampler(model, factor)
     if model.X is None:
         return TriangleSampler(model, factor)

@@ -1,27 +1,37 @@
-"""The built-in scenario."""
+"""How the data of a study arise."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.arrays import matmul
 from jaxreg.base.inputs import as_count, as_floats, as_nonnegative, as_numbers, peek, working_dtype
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import as_design
 from jaxreg.base.shapes import ArrayLike, Square
+from jaxreg.simulation.parts import AR1, Equicorrelated, Skewed, StudentT
 
 
 @record
 class LinearModel:
-    """`y = intercept + X @ beta + sigma * noise`, with standard normal noise.
+    """`y = intercept + X @ beta + sigma * noise`.
 
     Attributes:
         beta: The true slopes, `(p,)`.
         sigma: The noise's standard deviation.
         n: The number of Gaussian rows, drawn afresh for each replicate.
-        cov: Their covariance, `(p, p)`; the identity by default.
+        cov: Their covariance, `(p, p)`, or `AR1` or `Equicorrelated` from `jaxreg.scenarios`.
         X: A fixed design, in place of `n`.
         intercept: The true intercept.
+        noise: Standard normal by default; `StudentT` or `Skewed` from `jaxreg.scenarios`; or a function of
+            a key and a shape, such as `jax.random.cauchy`.
+        noise_scale: A function of X that multiplies `sigma` for each row.
+        mean: A function of X that replaces `intercept + X @ beta` as the true mean. `beta` remains what the
+            slopes are judged against.
     """
 
     beta: ArrayLike
@@ -31,7 +41,25 @@ class LinearModel:
     X: ArrayLike = None
     intercept: ArrayLike = 0.0
 
-    def checked(self) -> Self:
+    noise: Any = None
+    noise_scale: Callable[[Any], Any] | None = static(default=None)
+    mean: Callable[[Any], Any] | None = static(default=None)
+
+    def under(self, condition: dict[str, Any]) -> Self:
+        settings = [each.name for each in fields(self)]
+        for name in condition.keys() - settings:
+            raise ValueError(f"LinearModel has no setting {name!r} for the grid. It has {', '.join(settings)}.")
+        return replace(self, **condition)._checked()
+
+    def true_value(self) -> np.ndarray:
+        return np.asarray(self.beta)
+
+    def moments_at(self, X: Any) -> tuple[Any, Any]:
+        """The mean and the standard deviation of y at these rows."""
+        mean = self.intercept + matmul(X, self.beta) if self.mean is None else _per_row(self.mean, X, "mean")
+        return mean, self.sigma * (1 if self.noise_scale is None else _per_row(self.noise_scale, X, "noise_scale"))
+
+    def _checked(self) -> Self:
         """Refuse bad settings, and turn the rest into arrays in the precision of X, or else of beta."""
         if self.X is None and self.n is None:
             raise ValueError("LinearModel needs n, for Gaussian rows, or a fixed X.")
@@ -60,11 +88,38 @@ class LinearModel:
             cov=None if self.cov is None else _as_covariance(self.cov, beta.size, dtype),
             X=X,
             intercept=intercept,
+            noise=_as_noise(self.noise, dtype),
         )
 
 
+def _per_row(function: Any, X: Any, name: str) -> Any:
+    if not callable(function):
+        raise ValueError(f"{name} must be a function of X, such as lambda X: abs(X[:, 0]).")
+    values = jnp.asarray(function(X), X.dtype)
+    if values.shape not in ((len(X),), (len(X), 1)):
+        raise ValueError(f"{name} must give one value per row, shape ({len(X)},), but gave shape {values.shape}.")
+    return values.reshape(-1)
+
+
+@record
+class _NoiseFunction:
+    function: Callable[..., Any] = static()
+
+    def draw(self, key: jax.Array, n: int, dtype: Any) -> Any:
+        return jnp.asarray(self.function(key, (n,)), dtype).reshape(n)
+
+
+def _as_noise(noise: Any, dtype: np.dtype) -> Any:
+    if isinstance(noise, StudentT | Skewed):
+        noise.check()
+        return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), noise)
+    if noise is not None and (isinstance(noise, type) or not callable(noise)):
+        raise ValueError(f"noise must be StudentT(df), Skewed() or a function of a key and a shape, but is {noise!r}.")
+    return noise and _NoiseFunction(noise)
+
+
 def _as_covariance(cov: ArrayLike, columns: int, dtype: np.dtype) -> Square:
-    matrix = as_floats(cov, "cov", dtype)
+    matrix = as_floats(cov.matrix(columns) if isinstance(cov, AR1 | Equicorrelated) else cov, "cov", dtype)
     if matrix.shape != (columns, columns):
         raise ValueError(f"cov must have shape ({columns}, {columns}), like beta, but has shape {matrix.shape}.")
     values = peek(matrix)
@@ -77,3 +132,29 @@ def _as_covariance(cov: ArrayLike, columns: int, dtype: np.dtype) -> Square:
         except np.linalg.LinAlgError:
             raise ValueError("cov must be positive definite.") from None
     return matrix
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Data from a function of your own.
+
+    Attributes:
+        draw: A JAX function `draw(key, **settings)` that returns one data set. A tuple is passed to each method
+            as separate arguments, and jaxreg's estimators need `(X, y)`.
+        truth: The true value of what is estimated, or a function of the settings that gives it.
+        settings: Keyword arguments, to which a grid adds. Floats and arrays compile nothing when they change;
+            whole numbers and text may set shapes, and do.
+    """
+
+    draw: Callable[..., Any]
+    truth: Any
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def under(self, condition: dict[str, Any]) -> Self:
+        if not callable(self.draw):
+            raise ValueError(f"draw must be a function of a key, but is {self.draw!r}.")
+        return replace(self, settings=self.settings | condition)
+
+    def true_value(self) -> np.ndarray:
+        truth = self.truth(**self.settings) if callable(self.truth) else self.truth
+        return np.asarray(as_floats(truth, "truth", np.dtype(float)))

@@ -13,7 +13,7 @@ from jaxreg.base.record import record
 from jaxreg.base.results import Risk
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, warn
-from jaxreg.base.tracing import known
+from jaxreg.base.tracing import broadcasting, known
 from jaxreg.core.compressed import Changes
 from jaxreg.core.derivatives import cheap_in_lam, with_derivatives_of
 from jaxreg.core.equations import equations
@@ -28,6 +28,7 @@ from jaxreg.theory.truth import Question, as_question
 _ORACLE_POINTS = 256
 
 
+@broadcasting
 def risk(
     estimator: Estimator,
     X: ArrayLike,
@@ -74,6 +75,7 @@ def risk(
     return jax.block_until_ready(_risk(linear, question, problem, spectrum, each))
 
 
+@broadcasting
 def oracle(
     estimator: Estimator,
     X: ArrayLike,

@@ -1,0 +1,86 @@
+"""What one method gives for one replicate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.base.arrays import poison
+from jaxreg.base.record import record, static
+from jaxreg.base.results import Fit
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Count, Floats
+from jaxreg.core.compressed import Compressed
+from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
+from jaxreg.core.solve import unit_variances
+from jaxreg.estimators import penalties
+from jaxreg.estimators.contract import Data, Estimator, compressed
+from jaxreg.estimators.ridge import Quadratic
+
+DOUBTFUL = -1  # In place of a status code: the screened solve cannot vouch for this replicate.
+_MOST_SCREENED_COLUMNS = 64
+
+
+@record
+class Outcome:
+    estimate: Floats
+    code: Count
+    intercept: Floats | None = None
+    stderr: Floats | None = None
+    df: Floats | None = None  # Of the t distribution that goes with `stderr`.
+
+
+@record
+class Function:
+    """A user's method. It is part of the program, not a leaf."""
+
+    function: Callable[..., Any] = static()
+
+    def apply(self, data: Any) -> Outcome:
+        result = self.function(*data) if isinstance(data, tuple) else self.function(data)
+        if isinstance(result, Fit):
+            return Outcome(result.coef, result.status.code, result.intercept)
+        parts = result if isinstance(result, tuple) else (result,)
+        if not 1 <= len(parts) <= 3:
+            raise ValueError("A method must return estimates, (estimates, stderr), (estimates, stderr, df) or a Fit.")
+        estimate, stderr, df = (None if part is None else jnp.asarray(part) * 1.0 for part in (*parts, None, None)[:3])
+        if estimate is None or (stderr is not None and stderr.shape != estimate.shape):
+            raise ValueError("A method must return estimates, and any standard errors must have their shape.")
+        return Outcome(estimate, jnp.int32(0), None, stderr, df)
+
+
+def can_screen(method: Any, data: Data) -> bool:
+    if not isinstance(method, Quadratic) or not data.single or isinstance(method.penalty(data), penalties.PerTarget):
+        return False
+    tall = len(data.y) > data.columns if isinstance(data, Rows) else not data.wide
+    return tall and data.columns <= _MOST_SCREENED_COLUMNS and (method.intercept or not method.standardize)
+
+
+def screened_outcome(method: Quadratic, data: Data) -> Outcome:
+    lam: Any = method.penalty(data)
+    factors = penalties.column_factors(lam)
+    if isinstance(data, Compressed):
+        table = Table.of_compressed(data, method.intercept)
+    else:
+        table = Table.of_rows(jnp.hstack([data.X.astype(data.dtype), data.y]), None, method.intercept)
+    estimate, df, guide, trusted = screened_ridge(
+        table, data.columns, lam if factors is None else factors, method.standardize
+    )
+    fit = (estimate.coef[:, 0], jnp.where(trusted, 0, DOUBTFUL).astype(jnp.int32), estimate.intercept[0])
+    return _with_stderr(fit, estimate.rss[0], table.total - df - method.intercept, unit_variances_of(table, guide))
+
+
+def outcome(method: Estimator, data: Data) -> Outcome:
+    if not isinstance(method, Quadratic) or not data.single:
+        fit = method.fit(data)
+        return Outcome(fit.coef, fit.status.code, fit.intercept)
+    reduced = compressed(data)
+    fit = method.solve(reduced)
+    variances = unit_variances(method.problem(reduced), penalties.strength(method.penalty(reduced)).reshape(()))
+    return _with_stderr((fit.coef, fit.status.code, fit.intercept), fit.rss, reduced.count - fit.df, variances)
+
+
+def _with_stderr(fit: tuple[Floats, Count, Floats], rss: Floats, freedom: Floats, variances: Floats) -> Outcome:
+    stderr = poison(freedom < 1e-6, jnp.sqrt(variances * rss / freedom))
+    return Outcome(*fit, stderr, jax.lax.convert_element_type(freedom, rss.dtype))
