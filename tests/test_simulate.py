@@ -15,7 +15,7 @@ from oracles import assert_close, table
 import jaxreg as jr
 from jaxreg.scenarios import AR1, Equicorrelated, Skewed, StudentT
 from jaxreg.simulation import checkpoint, record_keeping
-from jaxreg.simulation.samplers import chi_squared
+from jaxreg.simulation.draws import chi_squared, with_flat_normals
 
 KEY = jax.random.key(0)
 ESTIMATORS = {"ols": jr.OLS(), "ridge": jr.Ridge(5.0)}
@@ -80,6 +80,13 @@ def test_chi_squared_draws():
     degrees = np.array([1, 2, 3, 40])
     draws = jax.jit(jax.vmap(lambda key: chi_squared(key, degrees, np.float64)))(jax.random.split(KEY, 20_000))
     assert all(scipy.stats.kstest(draws[:, i], scipy.stats.chi2(df).cdf).pvalue > 1e-3 for i, df in enumerate(degrees))
+
+
+def test_flattening_changes_no_draw():
+    def draw(key):
+        return {"x": jax.random.normal(key, (7, 3)), "u": jax.random.uniform(key, (2,))}
+
+    jax.tree.map(assert_close, with_flat_normals(draw, KEY), draw(KEY))
 
 
 def test_monte_carlo_errors_match_the_spread_between_studies():

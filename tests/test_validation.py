@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from oracles import B, W, assert_close, exact_ridge, table, textbook_ridge
 
@@ -63,6 +63,8 @@ def test_loo_equals_refitting(problem):
 def test_folds_equal_refitting(problem):
     X, y, weights, lam, options = problem
     labels = np.arange(len(y)) ** 2 % 7
+    # Two distinct rows give standard deviations by chance, and so any condition number at all.
+    assume(len(np.unique(X[(weights > 0) & (labels != 1)], axis=0)) > 2)
     for cv, folds in [
         (jr.ByGroup([f"run {label}" for label in labels]), labels),
         (jr.Holdout(labels == 1), (labels == 1) - 1),

@@ -62,9 +62,7 @@ def _whitening(matrix: Square) -> Square:
     return jax.lax.fori_loop(0, size, eliminate, matrix).T
 
 
-def screened_ridge(
-    table: Table, columns: int, penalty: Floats, standardize: bool
-) -> tuple[Estimate, Floats, Guide, Flag]:
+def screened_ridge(table: Table, columns: int, penalty: Any, standardize: bool) -> tuple[Estimate, Floats, Guide, Flag]:
     """The normal equations: the estimate, its df without the intercept, its factors, and whether to trust it.
 
     A constant column, a NaN, a large offset or extreme units all fail the screen. Standardising needs an intercept.
@@ -73,8 +71,12 @@ def screened_ridge(
     moments: Any = matmul(values.T, values)
     gram, cross = moments[:columns, :columns], moments[:columns, columns:]
     squares = gram.diagonal()
-    penalty = penalty * squares / total if standardize else penalty + 0 * squares
-    plain, whitening = _whitening(gram), _whitening(gram + xp.diag(penalty))
+    plain = whitening = _whitening(gram)
+    if penalty is None:
+        penalty = xp.zeros_like(squares)
+    else:
+        penalty = penalty * squares / total if standardize else penalty + 0 * squares
+        whitening = _whitening(gram + xp.diag(penalty))
 
     coef = matmul(whitening, matmul(whitening.T, cross))
     rss = table.residual + sum_squares(values[:, columns:] - matmul(values[:, :columns], coef))

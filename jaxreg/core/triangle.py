@@ -264,7 +264,7 @@ def from_triangle(
     scaled = triangle * reciprocal(norms)
     independent = clearly_independent(invert_triangle(scaled + xp.diag(norms == 0)), noise * reciprocal(norms))
     return Compressed(
-        rows=triangle * (norms > 0),
+        rows=triangle,
         targets=targets,
         residual=residual,
         x_mean=Mean(x_mean, xp.zeros_like(x_mean)),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -34,6 +34,12 @@ class Quadratic(Regression):
 
     def penalty(self, data: Data) -> Penalty:
         raise NotImplementedError
+
+    def plain_penalty(self, data: Data) -> Floats | None:
+        """A number, one per column, or None for OLS. Not for `PerTarget`."""
+        lam: Any = self.penalty(data)
+        factors = penalties.column_factors(lam)
+        return None if isinstance(self, OLS) else lam if factors is None else factors
 
     def problem(self, data: Compressed) -> Problem:
         return pose(data, self.intercept, self.standardize, penalties.column_factors(self.penalty(data)))

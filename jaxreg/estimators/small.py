@@ -56,8 +56,7 @@ def _screened(estimator: Quadratic, table: Floats, weights: Any, columns: int, s
     """The status is nonzero if the screen failed."""
     xp, rows = namespace(table), _as_rows(table, weights, columns, single)
     lam: Any = estimator.penalty(rows)
-    factors = penalties.column_factors(lam)
-    centred, penalty = Table.of_rows(table, weights, estimator.intercept), lam if factors is None else factors
+    centred, penalty = Table.of_rows(table, weights, estimator.intercept), estimator.plain_penalty(rows)
     estimate, df, guide, trusted = screened_ridge(centred, columns, penalty, estimator.standardize)
     if isinstance(estimator, OLS) and table.size <= CHEAP_CELLS:
         estimate = refine(estimate, rows, guide, estimator.intercept)

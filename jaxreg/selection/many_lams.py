@@ -29,25 +29,20 @@ def free_lams(
 ) -> tuple[Floats, Any]:
     """The values for `shape`, a `PerFeature` or `PerGroup`, and whether the descent converged."""
 
-    def deviance(moves: Floats, criterion: Any, shape: Any, shared: Scalar) -> Scalar:
+    def objective(moves: Floats, criterion: Any, shape: Any, shared: Scalar, *rest: Any) -> Scalar:
+        (observations, pull, target), free = rest, shape.values > 0
         lam = penalties.column_factors(penalties.with_values(shape, shape.values * shared * jnp.exp(moves)))
-        return observations * criterion.direct(lam, target)
+        spread = (moves - (moves * free).sum() / jnp.maximum(free.sum(dtype=moves.dtype), 1)) * free
+        return observations * criterion.direct(lam, target) + pull * (spread**2).sum() / _PRIOR_SD**2
 
-    free = frozen(shape.values) > 0
-    count = free.sum().astype(shared.dtype)
-
-    def objective(moves: Floats, *setting: Any) -> Scalar:
-        spread = (moves - (moves * free).sum() / jnp.maximum(count, 1)) * free
-        return deviance(moves, *setting) + pull * (spread**2).sum() / _PRIOR_SD**2
-
-    setting = (criterion, shape, shared)
+    setting = (criterion, shape, shared, observations, pull, target)
     fixed, zeros = frozen(setting), jnp.zeros_like(shape.values)
-    noise = jnp.maximum(10 * epsilon(zeros) * observations, 1e-6 + 1e-2 * frozen(pull))
+    noise = jnp.maximum(10 * epsilon(zeros) * frozen(observations), 1e-6 + 1e-2 * frozen(pull))
     moves, start, end, converged = _descend(lambda moves: objective(moves, *fixed), zeros, noise)
 
     def smooth(moves: Floats, *setting: Any) -> tuple[Floats, Scalar]:
         def stationarity(moves: Floats) -> Floats:
-            return jnp.where(free, jax.grad(objective)(moves, *setting), moves)
+            return jnp.where(setting[1].values > 0, jax.grad(objective)(moves, *setting), moves)
 
         def solve(linear: Any, right_side: Floats) -> Floats:
             return jnp.linalg.solve(jax.jacfwd(linear)(right_side), right_side)
@@ -56,6 +51,7 @@ def free_lams(
         return moves, objective(0 * moves, *setting) - objective(moves, *setting)
 
     moves, gain = with_derivatives_of(smooth, (moves, finite_or_zero(start - end)), moves, *setting)
+    count = (shape.values > 0).sum(dtype=shared.dtype)
     trust = jnp.maximum(1 - pull * _CHANCE_GAIN * (count - 1) * reciprocal(gain), 0)
     return shape.values * shared * jnp.exp(trust * moves), converged
 

@@ -1,12 +1,13 @@
 """What one method gives for one replicate."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxreg.base.arrays import poison
+from jaxreg.base.arrays import poison, sum_squares
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
@@ -16,7 +17,7 @@ from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
 from jaxreg.core.solve import unit_variances
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed
-from jaxreg.estimators.ridge import Quadratic
+from jaxreg.estimators.ridge import OLS, Quadratic
 
 DOUBTFUL = -1  # In place of a status code: the screened solve cannot vouch for this replicate.
 _MOST_SCREENED_COLUMNS = 64
@@ -58,17 +59,16 @@ def can_screen(method: Any, data: Data) -> bool:
 
 
 def screened_outcome(method: Quadratic, data: Data) -> Outcome:
-    lam: Any = method.penalty(data)
-    factors = penalties.column_factors(lam)
     if isinstance(data, Compressed):
         table = Table.of_compressed(data, method.intercept)
     else:
         table = Table.of_rows(jnp.hstack([data.X.astype(data.dtype), data.y]), None, method.intercept)
-    estimate, df, guide, trusted = screened_ridge(
-        table, data.columns, lam if factors is None else factors, method.standardize
-    )
+    # Without the barrier, XLA builds the table again inside each of its uses.
+    table = replace(table, values=jax.lax.optimization_barrier(table.values))
+    estimate, df, guide, trusted = screened_ridge(table, data.columns, method.plain_penalty(data), method.standardize)
     fit = (estimate.coef[:, 0], jnp.where(trusted, 0, DOUBTFUL).astype(jnp.int32), estimate.intercept[0])
-    return _with_stderr(fit, estimate.rss[0], table.total - df - method.intercept, unit_variances_of(table, guide))
+    variances = sum_squares(guide.whitening.T) if isinstance(method, OLS) else unit_variances_of(table, guide)
+    return _with_stderr(fit, estimate.rss[0], table.total - df - method.intercept, variances)
 
 
 def outcome(method: Estimator, data: Data) -> Outcome:

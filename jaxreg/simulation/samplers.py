@@ -20,6 +20,7 @@ from jaxreg.base.tracing import requiring_jax
 from jaxreg.core.compressed import Compressed, Mean
 from jaxreg.core.triangle import from_triangle
 from jaxreg.selection.tuned import Tuned
+from jaxreg.simulation.draws import chi_squared, normal, with_flat_normals
 from jaxreg.simulation.scenario import LinearModel, Scenario
 
 
@@ -46,7 +47,7 @@ class FunctionSampler:
         )
 
     def data(self, key: jax.Array) -> Any:
-        return self.draw(key, **dict(self.fixed), **self.varying)
+        return with_flat_normals(lambda key: self.draw(key, **dict(self.fixed), **self.varying), key)
 
     def rows(self, key: jax.Array) -> Rows:
         data = self.data(key)
@@ -89,9 +90,9 @@ class RowSampler:
         model, (x_key, noise_key), dtype = self.model, jax.random.split(key), self.model.beta.dtype
         X = model.X
         if X is None:
-            X = self._correlate(jax.random.normal(x_key, (model.n, len(model.beta)), dtype))
+            X = self._correlate(normal(x_key, (model.n, len(model.beta)), dtype))
         if model.noise is None:
-            return self._respond(X, jax.random.normal(noise_key, (model.n,), dtype))
+            return self._respond(X, normal(noise_key, (model.n,), dtype))
         return self._respond(X, model.noise.draw(noise_key, model.n, dtype))
 
     def reduced(self, key: jax.Array) -> Rows | Compressed:
@@ -126,11 +127,13 @@ class TriangleSampler(RowSampler):
         n, size, dtype = self.model.n, len(self.model.beta) + 1, self.model.beta.dtype
         normal_key, chi_key, _ = jax.random.split(key, 3)
         above = np.triu_indices(size, 1)
-        normals = jax.random.normal(normal_key, (len(above[0]) + size,), dtype)
-        source = np.zeros((size, size), np.int32)
+        normals = normal(normal_key, (len(above[0]) + size,), dtype)
+        source = np.full((size, size), len(normals) + size, np.int32)
+        np.fill_diagonal(source, len(normals) + np.arange(size))
         source[above] = size + np.arange(len(above[0]))
         chi = jnp.sqrt(chi_squared(chi_key, n - 1 - np.arange(size), dtype))
-        return jnp.triu(normals[source], 1) + jnp.diag(chi), normals[:size] / n**0.5
+        triangle = jnp.concatenate([normals, chi, jnp.zeros(1, dtype)])[source]
+        return jax.lax.optimization_barrier(triangle), normals[:size] / n**0.5
 
     def reduced(self, key: jax.Array) -> Compressed:
         model, (triangle, means) = self.model, self._standard(key)
@@ -142,7 +145,7 @@ class TriangleSampler(RowSampler):
 
     def rows(self, key: jax.Array) -> Rows:
         triangle, means = self._standard(key)
-        directions = jax.random.normal(jax.random.split(key, 3)[2], (self.model.n, len(means)), means.dtype)
+        directions = normal(jax.random.split(key, 3)[2], (self.model.n, len(means)), means.dtype)
         standard = matmul(_centred_basis(directions)[0], triangle) + means
         return self._respond(self._correlate(standard[:, :-1]), standard[:, -1])
 
@@ -158,7 +161,7 @@ class FixedDesignSampler(RowSampler):
         """The noise's coordinates in the basis, its mean, and the squared length of the rest."""
         (n, p), dtype = self.basis.shape, self.basis.dtype
         normal_key, chi_key, _ = jax.random.split(key, 3)
-        normals = jax.random.normal(normal_key, (p + 1,), dtype)
+        normals = normal(normal_key, (p + 1,), dtype)
         return normals[:-1], normals[-1] / n**0.5, chi_squared(chi_key, np.array([n - 1 - p]), dtype)
 
     def reduced(self, key: jax.Array) -> Compressed:
@@ -172,7 +175,7 @@ class FixedDesignSampler(RowSampler):
 
     def rows(self, key: jax.Array) -> Rows:
         inside, mean, outside = self._standard(key)
-        direction = jax.random.normal(jax.random.split(key, 3)[2], (len(self.basis),), inside.dtype)
+        direction = normal(jax.random.split(key, 3)[2], (len(self.basis),), inside.dtype)
         for _ in range(2):
             direction -= direction.mean() + matmul(self.basis, matmul(direction, self.basis))
         rest = direction * jnp.sqrt(outside / (direction**2).sum())
@@ -184,23 +187,6 @@ def _centred_basis(columns: Matrix) -> tuple[Matrix, Square]:
     basis, triangle = jnp.linalg.qr(jnp.hstack([jnp.ones_like(columns[:, :1]), columns]))
     signs = jnp.where(triangle.diagonal() < 0, -1, 1).astype(columns.dtype)
     return (basis * signs)[:, 1:], (triangle * signs[:, None])[1:, 1:]
-
-
-def chi_squared(key: jax.Array, degrees: np.ndarray, dtype: Any) -> Floats:
-    """Marsaglia and Tsang's method, on the whole vector at once: JAX's own loops over each entry."""
-    d = np.asarray(np.maximum(degrees, 2) / 2 - 1 / 3, dtype)
-
-    def attempt(state: Any) -> Any:
-        count, values = state
-        uniform = jax.random.uniform(jax.random.fold_in(key, count), (2, len(d)), dtype, minval=np.finfo(dtype).eps)
-        normal = jax.scipy.special.ndtri(uniform[0])
-        step = normal / np.sqrt(9 * d)
-        excess = step * (3 + step * (3 + step))
-        accept = (step > -1) & (jnp.log(uniform[1]) < normal**2 / 2 + d * (jnp.log1p(excess) - excess))
-        drawn = jnp.where(degrees == 1, normal**2, jnp.where(accept, 2 * d * (1 + excess), -1))
-        return count + 1, jnp.where(values < 0, drawn, values)
-
-    return jax.lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (0, jnp.full(len(d), -1, dtype)))[1]
 
 
 def sampler_for(scenario: LinearModel | Scenario) -> Any:
