@@ -4,14 +4,17 @@ import os as _os
 
 import jax as _jax
 
-from jaxreg import convert, measures, normal, scenarios
+from jaxreg import convert, designs, linear, measures, normal, scenarios
 from jaxreg.base.results import Fit, Risk
 from jaxreg.base.status import FitWarning, Status
 from jaxreg.core.compress import compress
+from jaxreg.designs.design import design
 from jaxreg.estimators.fitting import fit, path, predict
+from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
 from jaxreg.estimators.ridge import OLS, Ridge
 from jaxreg.estimators.weight_decay import WeightDecay
+from jaxreg.inference.infer import infer
 from jaxreg.selection.schemes import GCV, LOO, ByGroup, Evidence, Holdout, KFold
 from jaxreg.selection.tuned import Tuned
 from jaxreg.selection.validation import cv_curve, cv_error, cv_predict
@@ -26,6 +29,7 @@ if "JAX_ENABLE_X64" not in _os.environ:
 
 __all__ = [
     "GCV",
+    "GLS",
     "LOO",
     "OLS",
     "ByGroup",
@@ -50,7 +54,11 @@ __all__ = [
     "cv_curve",
     "cv_error",
     "cv_predict",
+    "design",
+    "designs",
     "fit",
+    "infer",
+    "linear",
     "measures",
     "normal",
     "oracle",

@@ -90,6 +90,7 @@ KERNELS = {
     "risk": lambda lam, X, y: jr.risk(jr.Ridge(lam), X, y[:3], 1.0, at=X).mse,
     "folds": lambda lam, X, y: jr.cv_error(jr.Ridge(lam), X, y, cv=jr.KFold(3)),
     "groups": lambda lam, X, y: jr.fit(jr.Tuned(MAKERS["per_group"](lam), jr.Evidence()), X, y).coef,
+    "infer": lambda lam, X, y: jr.infer(jr.Ridge(lam), X, y, cov="HC3").stderr,
     "oracle": lambda lam, X, y: jr.oracle(jr.Ridge(), X, y[:3], lam).lam,
 }
 

@@ -8,8 +8,8 @@ import jaxreg
 LAYERS = [
     {"base"},
     {"core"},
-    {"estimators", "theory", "convert"},
-    {"selection", "inference", "simulation", "design", "normal", "measures", "scenarios"},
+    {"estimators", "theory", "convert", "linear"},
+    {"selection", "inference", "simulation", "designs", "normal", "measures", "scenarios"},
     {"cli", "plot", "sklearn", "frames", "storage", "__init__", "__main__"},
 ]
 OPTIONAL = {"matplotlib", "sklearn", "pandas", "polars", "duckdb", "statsmodels"}

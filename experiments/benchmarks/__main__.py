@@ -8,10 +8,10 @@ from importlib.metadata import version
 
 import jax
 
-from experiments.benchmarks import fitting, simulation, tuning
+from experiments.benchmarks import fitting, inference, simulation, tuning
 from experiments.benchmarks.harness import run
 
-ROWS = [*fitting.ROWS, *tuning.ROWS, *simulation.ROWS]
+ROWS = [*fitting.ROWS, *tuning.ROWS, *simulation.ROWS, *inference.ROWS]
 
 
 def duration(seconds: float) -> str:

@@ -110,6 +110,22 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def as_covariance(cov: ArrayLike, size: int, dtype: np.dtype) -> Floats:
+    matrix = as_floats(cov, "cov", dtype)
+    if matrix.shape != (size, size):
+        raise ValueError(f"cov must have shape ({size}, {size}), but has shape {matrix.shape}.")
+    values = peek(matrix)
+    if values is not None:
+        sd = np.sqrt(abs(values.diagonal()))
+        if (abs(values - values.T) > 1e3 * np.finfo(dtype).eps * sd * sd[:, None]).any():
+            raise ValueError("cov must be symmetric.")
+        try:
+            np.linalg.cholesky(values)
+        except np.linalg.LinAlgError:
+            raise ValueError("cov must be positive definite.") from None
+    return matrix
+
+
 def as_level(level: Any) -> float:
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")

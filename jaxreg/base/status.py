@@ -24,6 +24,8 @@ class Trouble(enum.IntFlag):
     not_converged = 4
     grid_edge = 8
     leverage_one = 16
+    no_residual_df = 32
+    exact_row = 64
 
 
 _ADVICE = {
@@ -34,6 +36,11 @@ _ADVICE = {
     Trouble.not_converged: (
         "the iterations did not converge to the ridge solution. Raise max_steps, change the optimizer or its "
         "learning rate, or use Ridge. Decoupled decay, as in AdamW, is not ridge and never gets there."
+    ),
+    Trouble.no_residual_df: "the fit leaves no residual degrees of freedom, so there are no standard errors.",
+    Trouble.exact_row: (
+        "a row has leverage 1, so its residual says nothing about its variance. HC2 and HC3 are NaN, and the "
+        "other robust standard errors are too small for the terms that depend on it."
     ),
     Trouble.grid_edge: "the best setting is at the edge of the grid. Widen the grid, or leave it out.",
     Trouble.leverage_one: (
@@ -86,6 +93,16 @@ class Status:
     def leverage_one(self) -> Flag:
         """A leave-one-out prediction is the limit as `lam` goes to 0, since the row has leverage 1."""
         return self.has(Trouble.leverage_one)
+
+    @property
+    def no_residual_df(self) -> Flag:
+        """Nothing is left to estimate the noise from, so standard errors are NaN."""
+        return self.has(Trouble.no_residual_df)
+
+    @property
+    def exact_row(self) -> Flag:
+        """A robust covariance was asked for, but some row is fitted exactly whatever its value."""
+        return self.has(Trouble.exact_row)
 
     def has(self, trouble: Trouble) -> Flag:
         return (self.code & int(trouble)) != 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.base.arrays import namespace
 from jaxreg.base.inputs import as_count, as_key, as_numbers, peek
+from jaxreg.base.labels import Labels
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike
@@ -132,17 +133,13 @@ class ByGroup(Split):
 
     def __post_init__(self) -> None:
         # The labels fix the number of folds, so they are part of the program.
-        if not isinstance(self.labels, _Codes):
-            object.__setattr__(self, "labels", _Codes.of(self.labels))
+        if not isinstance(self.labels, Labels):
+            object.__setattr__(self, "labels", Labels.of(self.labels, "ByGroup"))
 
     def checked(self, data: Data) -> Self:
         super().checked(data)
         assert isinstance(data, Rows)
-        codes = self.labels.array
-        if len(codes) != len(data.y):
-            raise ValueError(f"ByGroup needs one label per row, {len(data.y)}, but has {len(codes)} labels.")
-        if codes.max() == 0:
-            raise ValueError("ByGroup needs at least two groups, but every row has the same label.")
+        codes = self.labels.checked(len(data.y), "ByGroup").array
         used = peek(_used(data))
         if used is not None and len(np.unique(codes[used])) < 2:
             raise ValueError("Only one group has positive weight, so its fold would have no training weight.")
@@ -150,31 +147,6 @@ class ByGroup(Split):
 
     def folds(self, rows: Rows) -> tuple[Any, int]:
         return self.labels.array, int(self.labels.array.max()) + 1
-
-
-class _Codes(bytes):
-    """Group numbers in order of appearance, in a form that JAX can hash."""
-
-    @staticmethod
-    def of(labels: Any) -> "_Codes":
-        if is_traced(labels):
-            raise ValueError("ByGroup's labels must be known at trace time: close over them, or pass the ByGroup.")
-        if isinstance(labels, str) or not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) != 1:
-            raise ValueError("ByGroup's labels must be a vector, with one label per row.")
-        numbers: dict[Any, int] = {}
-        values = labels if isinstance(labels, list | tuple) else np.asarray(labels).tolist()
-        for row, label in enumerate(values):
-            if label is None or str(label != label) != "False":
-                raise ValueError(f"ByGroup's label is missing at row {row} (counting from 0).")
-            numbers.setdefault(label, len(numbers))
-        return _Codes(np.array([numbers[label] for label in values], np.int32).tobytes())
-
-    @property
-    def array(self) -> np.ndarray:
-        return np.frombuffer(self, np.int32)
-
-    def __repr__(self) -> str:
-        return f"<{len(self.array)} labels>"
 
 
 @record

@@ -17,7 +17,10 @@ from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
 from jaxreg.core.solve import unit_variances
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed
+from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic
+from jaxreg.inference.infer import as_quadratic
+from jaxreg.inference.result import Inference
 
 DOUBTFUL = -1  # In place of a status code: the screened solve cannot vouch for this replicate.
 _MOST_SCREENED_COLUMNS = 64
@@ -40,6 +43,8 @@ class Function:
 
     def apply(self, data: Any) -> Outcome:
         result = self.function(*data) if isinstance(data, tuple) else self.function(data)
+        if isinstance(result, Inference):
+            return Outcome(result.fit.coef, result.status.code, result.fit.intercept, result.stderr, result.slopes.df)
         if isinstance(result, Fit):
             return Outcome(result.coef, result.status.code, result.intercept)
         parts = result if isinstance(result, tuple) else (result,)
@@ -72,12 +77,14 @@ def screened_outcome(method: Quadratic, data: Data) -> Outcome:
 
 
 def outcome(method: Estimator, data: Data) -> Outcome:
-    if not isinstance(method, Quadratic) or not data.single:
-        fit = method.fit(data)
-        return Outcome(fit.coef, fit.status.code, fit.intercept)
+    if isinstance(method, GLS) and isinstance(data, Rows):
+        return outcome(method.ordinary, method.decorrelate(data))
     reduced = compressed(data)
-    fit = method.solve(reduced)
-    variances = unit_variances(method.problem(reduced), penalties.strength(method.penalty(reduced)).reshape(()))
+    fit = method.solve(reduced) if isinstance(method, Quadratic) else method.fit(data)
+    if not data.single:
+        return Outcome(fit.coef, fit.status.code, fit.intercept)
+    linear = as_quadratic(method, None if isinstance(method, Quadratic) else fit)
+    variances = unit_variances(linear.problem(reduced), penalties.strength(linear.penalty(reduced)).reshape(()))
     return _with_stderr((fit.coef, fit.status.code, fit.intercept), fit.rss, reduced.count - fit.df, variances)
 
 

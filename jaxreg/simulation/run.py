@@ -46,7 +46,7 @@ def simulate(
         key: Such as `jax.random.key(0)`.
         scenario: How the data arise.
         estimators: Names, each with an estimator or a JAX function of the data. A function returns estimates,
-            `(estimates, stderr)`, `(estimates, stderr, df)` or a `Fit`.
+            `(estimates, stderr)`, `(estimates, stderr, df)`, a `Fit` or an `Inference`.
         replicates: For each condition.
         grid: Settings of the scenario, each with a list of values. Every combination is a condition.
         keep: Keep every estimate. With False, only summaries are kept, in fixed memory.

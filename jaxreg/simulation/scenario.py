@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import matmul
-from jaxreg.base.inputs import as_count, as_floats, as_nonnegative, as_numbers, peek, working_dtype
+from jaxreg.base.inputs import as_count, as_covariance, as_floats, as_nonnegative, as_numbers, working_dtype
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import as_design
-from jaxreg.base.shapes import ArrayLike, Square
+from jaxreg.base.shapes import ArrayLike
 from jaxreg.simulation.parts import AR1, Equicorrelated, Skewed, StudentT
 
 
@@ -80,12 +80,13 @@ class LinearModel:
             raise ValueError(
                 f"sigma and intercept must be numbers, but have shapes {sigma.shape} and {intercept.shape}."
             )
+        cov = self.cov.matrix(beta.size) if isinstance(self.cov, AR1 | Equicorrelated) else self.cov
         return replace(
             self,
             beta=beta.reshape(-1),
             sigma=sigma,
             n=as_count(self.n, "n") if X is None else len(X),
-            cov=None if self.cov is None else _as_covariance(self.cov, beta.size, dtype),
+            cov=None if cov is None else as_covariance(cov, beta.size, dtype),
             X=X,
             intercept=intercept,
             noise=_as_noise(self.noise, dtype),
@@ -116,22 +117,6 @@ def _as_noise(noise: Any, dtype: np.dtype) -> Any:
     if noise is not None and (isinstance(noise, type) or not callable(noise)):
         raise ValueError(f"noise must be StudentT(df), Skewed() or a function of a key and a shape, but is {noise!r}.")
     return noise and _NoiseFunction(noise)
-
-
-def _as_covariance(cov: ArrayLike, columns: int, dtype: np.dtype) -> Square:
-    matrix = as_floats(cov.matrix(columns) if isinstance(cov, AR1 | Equicorrelated) else cov, "cov", dtype)
-    if matrix.shape != (columns, columns):
-        raise ValueError(f"cov must have shape ({columns}, {columns}), like beta, but has shape {matrix.shape}.")
-    values = peek(matrix)
-    if values is not None:
-        sd = np.sqrt(abs(values.diagonal()))
-        if (abs(values - values.T) > 1e3 * np.finfo(dtype).eps * sd * sd[:, None]).any():
-            raise ValueError("cov must be symmetric.")
-        try:
-            np.linalg.cholesky(values)
-        except np.linalg.LinAlgError:
-            raise ValueError("cov must be positive definite.") from None
-    return matrix
 
 
 @dataclass(frozen=True)

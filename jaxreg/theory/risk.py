@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxreg.base.arrays import epsilon, frozen, matmul, poison, reciprocal
 from jaxreg.base.record import record
 from jaxreg.base.results import Risk
+from jaxreg.base.rows import as_design, as_rows
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, warn
 from jaxreg.base.tracing import broadcasting, known
@@ -22,6 +23,7 @@ from jaxreg.core.search import follow_minimum, minimise, value_and_slope
 from jaxreg.core.spectrum import Spectrum
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Estimator, require_estimator
+from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic, Ridge, factorised, log_grid
 from jaxreg.theory.truth import Question, as_question
 
@@ -49,7 +51,8 @@ def risk(
     errors of the slopes are summed.
 
     Args:
-        estimator: `OLS` or `Ridge`. For the others, which are not linear in y, use `simulate`.
+        estimator: `OLS`, `Ridge`, or `GLS`, whose `cov` is then that of the noise. For those that are not linear
+            in y, use `simulate`.
         X: `(n, p)`.
         beta: The true slopes: `(p,)`, or `(p, targets)` for one risk per target. With `mean`, None stands for
             the slopes of the least-squares approximation to it.
@@ -66,7 +69,13 @@ def risk(
     >>> round(float(risk(Ridge(1.0), [0, 1, 2, 3], [1.0], 1.0).mse), 4)
     0.1667
     """
-    linear = _require_linear(estimator)
+    if isinstance(estimator, GLS):
+        mean_at = mean if at is X and mean_at is None else mean_at
+        rows = as_rows(X, as_design(X)[:, 0] if mean is None else mean, weights)
+        rows.require_finite()
+        rows, estimator = estimator.checked(rows).decorrelate(rows), estimator.ordinary
+        X, weights, mean = rows.X, rows.weights, None if mean is None else rows.y[:, 0] if rows.single else rows.y
+    linear = require_linear(estimator)
     question = as_question(linear, X, beta, sigma, at, contrast, intercept, mean, mean_at, weights)
     linear = linear.checked(question.data)
     problem, spectrum = _factorised(linear, question)
@@ -99,7 +108,7 @@ def oracle(
     >>> round(float(oracle(Ridge(), [0, 1, 2, 3], [1.0], 1.0).lam), 6)
     1.0
     """
-    linear = _require_linear(estimator)
+    linear = require_linear(estimator)
     if not isinstance(linear, Ridge):
         raise ValueError(f"{type(linear).__name__} has no lam for oracle to choose. Use Ridge().")
     question = as_question(linear, X, beta, sigma, at, contrast, intercept, mean, mean_at, weights)
@@ -112,7 +121,7 @@ def _factorised(estimator: Quadratic, question: Question) -> tuple[Problem, Spec
     return problem, spectrum.completed(problem)
 
 
-def _require_linear(estimator: Any) -> Quadratic:
+def require_linear(estimator: Any) -> Quadratic:
     if not isinstance(require_estimator(estimator), Quadratic):
         raise ValueError(
             f"{type(estimator).__name__} is not linear in y, so it has no exact risk. Use simulate, "

@@ -1,0 +1,129 @@
+"""Estimators that are linear in y, as their weights: `estimate = d @ y`. With these, check Gauss-Markov.
+
+>>> import jaxreg as jr
+>>> weights(jr.OLS(), [0, 1, 2, 3]).slopes.round(3).tolist()
+[[-0.3, -0.1, 0.1, 0.3]]
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.base.arrays import epsilon, matmul
+from jaxreg.base.inputs import as_covariance, as_floats, as_nonnegative, cast, working_dtype
+from jaxreg.base.results import Risk
+from jaxreg.base.rows import Rows, as_design, as_weights
+from jaxreg.base.shapes import ArrayLike, Floats
+from jaxreg.base.status import Trouble, warn
+from jaxreg.base.tracing import broadcasting, host_or_compiled, known
+from jaxreg.core.compress import compress_checked, row_weights
+from jaxreg.core.whitening import whitening
+from jaxreg.estimators import penalties
+from jaxreg.estimators.generalised import GLS
+from jaxreg.estimators.ridge import OLS
+from jaxreg.theory.risk import require_linear
+
+
+class Weights(NamedTuple):
+    """`coef = slopes @ y`, and the fitted intercept is `intercept @ y`."""
+
+    slopes: Floats
+    intercept: Floats
+
+
+def _design(X: ArrayLike) -> Floats:
+    design = as_design(X)
+    return as_floats(design, "X", working_dtype(X=(X, design)))
+
+
+@broadcasting
+def weights(estimator: Any, X: ArrayLike, *, weights: ArrayLike = None) -> Weights:
+    """The weights on y of `OLS`, `Ridge` or `GLS`. The keyword gives the rows' weights, as in `fit`."""
+    design = _design(X)
+    rows = Rows(design, np.zeros((len(design), 1), design.dtype), as_weights(weights, len(design), design.dtype), True)  # type: ignore[arg-type]
+    if isinstance(estimator, GLS):
+        fit = estimator.checked(rows).fit(Rows(design, jnp.eye(len(design), dtype=design.dtype), None))
+        result, rank, estimator = (
+            Weights(jnp.asarray(fit.coef), jnp.asarray(fit.intercept)),
+            fit.rank,
+            estimator.ordinary,
+        )
+    else:
+        estimator = require_linear(estimator).checked(rows)
+        result, rank = _weights(estimator, rows, compress_checked(rows))
+    if isinstance(estimator, OLS) and known(rank < rows.columns):
+        warn(Trouble.rank_deficient)
+    return result
+
+
+@host_or_compiled
+def _weights(estimator: Any, rows: Rows, data: Any) -> tuple[Weights, Any]:
+    factor = whitening(estimator.problem(data), penalties.strength(estimator.penalty(data)).reshape(()))
+    share = row_weights(rows)
+    X = data.x_mean.centre(rows.X) if estimator.intercept else cast(rows.X, rows.dtype)
+    slopes = matmul(factor, matmul(X, factor).T) * share
+    intercept = (share / data.weight - matmul(data.x_mean.value, slopes)) * estimator.intercept
+    return Weights(slopes, intercept), estimator.solve(data).rank
+
+
+def _setting(d: ArrayLike, X: ArrayLike, target: ArrayLike) -> tuple[Floats, Floats, Floats]:
+    """d as rows, X with a column of ones first, and the combinations of `(intercept, *beta)` that d aims at."""
+    design = _design(X)
+    (n, p), dtype = design.shape, design.dtype
+    rows = jnp.atleast_2d(as_floats(d, "d", dtype))
+    if rows.ndim != 2 or rows.shape[1] != n:
+        raise ValueError(f"d needs one weight per row of X, {n}, in its last axis, but has shape {rows.shape}.")
+    if isinstance(target, str):
+        if target != "intercept":
+            raise ValueError(f"target must be a contrast of the slopes, or 'intercept', but is {target!r}.")
+        aim = jnp.eye(1, p + 1, dtype=dtype)
+    else:
+        slopes = jnp.eye(p, dtype=dtype) if target is None else jnp.atleast_2d(as_floats(target, "target", dtype))
+        aim = jnp.pad(slopes, ((0, 0), (1, 0)))
+    if aim.shape != (len(rows), p + 1):
+        raise ValueError(
+            f"d gives {len(rows)} estimates, so target must say what they estimate: shape ({len(rows)}, {p})."
+        )
+    return rows, jnp.hstack([jnp.ones((n, 1), dtype), design]), aim
+
+
+@broadcasting
+def risk(
+    d: ArrayLike,
+    X: ArrayLike,
+    beta: ArrayLike,
+    sigma: ArrayLike,
+    *,
+    target: ArrayLike = None,
+    intercept: ArrayLike = 0.0,
+    cov: ArrayLike = None,
+) -> Risk:
+    """The exact risk of `d @ y` when `y = intercept + X @ beta + noise`, summed over the rows of d.
+
+    Args:
+        d: `(n,)` or `(q, n)`.
+        X: `(n, p)`.
+        beta: The true slopes.
+        sigma: The noise has covariance `sigma**2 * cov`.
+        target: What d estimates: by default the slopes; contrasts of them, `(p,)` or `(q, p)`; or `"intercept"`.
+        intercept: The true intercept.
+        cov: `(n, n)`; the identity by default.
+    """
+    rows, design, aim = _setting(d, X, target)
+    truth = jnp.append(as_floats(intercept, "intercept", rows.dtype), as_floats(beta, "beta", rows.dtype))
+    if len(truth) != design.shape[1]:
+        raise ValueError(f"beta needs one entry per column of X, {design.shape[1] - 1}, but has {len(truth) - 1}.")
+    bias = matmul(matmul(rows, design) - aim, truth)
+    spread = rows if cov is None else matmul(rows, as_covariance(cov, len(design), rows.dtype))
+    variance = as_nonnegative(sigma, "sigma", rows.dtype) ** 2 * (spread * rows).sum()
+    return Risk((bias**2).sum(), variance, (bias**2).sum() + variance, bias)
+
+
+@broadcasting
+def is_unbiased(d: ArrayLike, X: ArrayLike, *, target: ArrayLike = None, intercept: bool = True) -> Any:
+    """Whether `d @ y` is unbiased whatever the truth, to within rounding. `intercept=False` says that it is 0."""
+    rows, design, aim = _setting(d, X, target)
+    size = jnp.linalg.norm(rows, axis=1)[:, None] * jnp.linalg.norm(design, axis=0)
+    within = abs(matmul(rows, design) - aim) <= epsilon(rows) ** 0.75 * size
+    return within[:, (0 if intercept else 1) :].all()
