@@ -35,12 +35,16 @@ def test_classical_approximate_designs(reference):
         assert result.efficiency > 1 - 1e-6
     x = np.linspace(-1, 1, 2001)
     weights = jr.design(KEY, polynomial(x, 2), 1, criterion="I", approximate=True).weights
-    np.testing.assert_allclose(weights[::1000], known["i_optimal_quadratic"]["weights"], atol=1e-3)
+    np.testing.assert_allclose(
+        np.bincount(np.rint(100 * (x + 1)).astype(int), weights)[::100],
+        known["i_optimal_quadratic"]["weights"],
+        atol=1e-3,
+    )
 
 
 @pytest.mark.parametrize("name", ["D", "A", "I", "contrast", "risk"])
 def test_equals_enumeration_when_adding_to_existing_rows(rng, name):
-    candidates, existing, beta = rng.normal(size=(6, 2)) + [0, 3], rng.normal(size=(2, 2)), np.array([1.0, -0.3])
+    candidates, existing, beta = rng.normal([0, 3], size=(6, 2)), rng.normal(size=(2, 2)), np.array([1.0, -0.3])
     terms = np.c_[np.ones(6), candidates]
 
     def value(chosen):
