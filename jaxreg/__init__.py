@@ -9,10 +9,14 @@ from jaxreg.base.results import Fit, Risk
 from jaxreg.base.status import FitWarning, Status
 from jaxreg.core.compress import compress
 from jaxreg.designs.design import design
+from jaxreg.estimators.constrained import ConstrainedRidge
+from jaxreg.estimators.filters import PCR, GradientDescent
 from jaxreg.estimators.fitting import fit, path, predict
 from jaxreg.estimators.generalised import GLS
+from jaxreg.estimators.lasso import ElasticNet, Lasso
 from jaxreg.estimators.penalties import PerFeature, PerGroup, PerTarget
 from jaxreg.estimators.ridge import OLS, Ridge
+from jaxreg.estimators.subsets import BestSubset, Stepwise
 from jaxreg.estimators.weight_decay import WeightDecay
 from jaxreg.inference.infer import infer
 from jaxreg.selection.schemes import GCV, LOO, ByGroup, Evidence, Holdout, KFold
@@ -32,12 +36,18 @@ __all__ = [
     "GLS",
     "LOO",
     "OLS",
+    "PCR",
+    "BestSubset",
     "ByGroup",
+    "ConstrainedRidge",
+    "ElasticNet",
     "Evidence",
     "Fit",
     "FitWarning",
+    "GradientDescent",
     "Holdout",
     "KFold",
+    "Lasso",
     "LinearModel",
     "PerFeature",
     "PerGroup",
@@ -46,6 +56,7 @@ __all__ = [
     "Risk",
     "Scenario",
     "Status",
+    "Stepwise",
     "Study",
     "Tuned",
     "WeightDecay",

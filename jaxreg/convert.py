@@ -7,11 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxreg.base.arrays import namespace
+from jaxreg.base.arrays import namespace, sum_squares
 from jaxreg.base.inputs import as_floats, as_nonnegative, as_numbers
 from jaxreg.base.rows import as_weights
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.tracing import known
+from jaxreg.core.compress import compress
+from jaxreg.estimators.constrained import ConstrainedRidge
+from jaxreg.estimators.fitting import fit
+from jaxreg.estimators.ridge import Ridge
 
 Loss = Literal["mse", "half_mse", "rss", "half_rss"]
 
@@ -54,6 +58,25 @@ def to_statsmodels(lam: ArrayLike, n: ArrayLike) -> Floats:
 def from_statsmodels(alpha: ArrayLike, n: ArrayLike) -> Floats:
     """The inverse of `to_statsmodels`."""
     return _values(alpha, "alpha") * _rows(n)
+
+
+def to_bound(
+    lam: ArrayLike, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None, **options: bool
+) -> Floats:
+    """The bound at which `ConstrainedRidge` equals `Ridge(lam)` on these data.
+
+    The options are `intercept` and `standardize`.
+    """
+    data = compress(X, y, weights=weights) if y is not None else X
+    ridge = Ridge(lam, **options).checked(data)
+    return sum_squares((fit(ridge, data).coef.T * ridge.problem(data).root_metric).T)
+
+
+def from_bound(
+    bound: ArrayLike, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None, **options: bool
+) -> Floats:
+    """The inverse of `to_bound`; 0 for a bound that least squares meets."""
+    return fit(ConstrainedRidge(bound, **options), X, y, weights=weights).lam
 
 
 def _values(value: ArrayLike, name: str) -> Floats:

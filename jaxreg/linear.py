@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import epsilon, matmul
+from jaxreg.base.arrays import epsilon, matmul, namespace
 from jaxreg.base.inputs import as_covariance, as_floats, as_nonnegative, cast, working_dtype
 from jaxreg.base.results import Risk
 from jaxreg.base.rows import Rows, as_design, as_weights
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, warn
 from jaxreg.base.tracing import broadcasting, host_or_compiled, known
-from jaxreg.core.compress import compress_checked, row_weights
+from jaxreg.core.compress import compress_checked, compress_rows, row_weights
 from jaxreg.core.whitening import whitening
 from jaxreg.estimators import penalties
 from jaxreg.estimators.generalised import GLS
-from jaxreg.estimators.ridge import OLS
+from jaxreg.estimators.ridge import OLS, Quadratic
 from jaxreg.theory.risk import require_linear
 
 
@@ -39,7 +39,7 @@ def _design(X: ArrayLike) -> Floats:
 
 @broadcasting
 def weights(estimator: Any, X: ArrayLike, *, weights: ArrayLike = None) -> Weights:
-    """The weights on y of `OLS`, `Ridge` or `GLS`. The keyword gives the rows' weights, as in `fit`."""
+    """The weights on y of any estimator that `risk` takes. The keyword gives the rows' weights."""
     design = _design(X)
     rows = Rows(design, np.zeros((len(design), 1), design.dtype), as_weights(weights, len(design), design.dtype), True)  # type: ignore[arg-type]
     if isinstance(estimator, GLS):
@@ -59,10 +59,16 @@ def weights(estimator: Any, X: ArrayLike, *, weights: ArrayLike = None) -> Weigh
 
 @host_or_compiled
 def _weights(estimator: Any, rows: Rows, data: Any) -> tuple[Weights, Any]:
-    factor = whitening(estimator.problem(data), penalties.strength(estimator.penalty(data)).reshape(()))
     share = row_weights(rows)
     X = data.x_mean.centre(rows.X) if estimator.intercept else cast(rows.X, rows.dtype)
-    slopes = matmul(factor, matmul(X, factor).T) * share
+    setting = penalties.strength(estimator.penalty(data)).reshape(())
+    if isinstance(estimator, Quadratic):
+        factor = whitening(estimator.problem(data), setting)
+        slopes = matmul(factor, matmul(X, factor).T) * share
+    else:
+        # Each row of the identity is a target.
+        identity = namespace(X).eye(len(X), dtype=X.dtype)
+        slopes = estimator.solve(compress_rows(Rows(rows.X, identity, rows.weights))).coef
     intercept = (share / data.weight - matmul(data.x_mean.value, slopes)) * estimator.intercept
     return Weights(slopes, intercept), estimator.solve(data).rank
 

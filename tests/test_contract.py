@@ -17,6 +17,13 @@ MAKERS = {
     "per_group": lambda lam: jr.Ridge(jr.PerGroup(lam * np.float32([1, 0]), [0, 0, 1]), standardize=True),
     "weight_decay": jr.WeightDecay,
     "tuned": lambda lam: jr.Tuned(jr.Ridge(lam)),
+    "constrained": lambda bound: jr.ConstrainedRidge(bound / 100),
+    "lasso": jr.Lasso,
+    "elastic_net": lambda lam: jr.ElasticNet(lam, lam),
+    "stepwise": lambda _: jr.Stepwise(),
+    "best_subset": lambda _: jr.BestSubset(2),
+    "pcr": lambda _: jr.PCR(2),
+    "descent": jr.GradientDescent,
 }
 every_estimator = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 

@@ -163,3 +163,12 @@ def test_agrees_with_r(reference, prostate):
         assert_close(jr.convert.to_glmnet(grid, y), case["lambda"])
         path = jr.path(jr.Ridge(standardize=case["standardize"]), X, y, grid=grid)
         assert_close(np.c_[path.intercept, path.coef], case["coef"], 1e-9)
+
+
+def test_compressing_keeps_the_total_sum_of_squares_when_rounding_fills_the_rows():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        (X, y), weights = table(rng, 9, 8), np.r_[0, rng.integers(1, 4, 8)]
+        X[:, 1], X[:, 2], X[:, 3] = X[:, 0], 0.1, X[:, 4] + 1e-3 * X[:, 3]
+        rss = jr.fit(jr.Ridge(1e30), jr.compress(X, y, weights=weights)).rss
+        assert_close(rss, weights @ (y - np.average(y, weights=weights)) ** 2, 1e-9)

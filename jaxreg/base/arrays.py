@@ -1,5 +1,6 @@
 """Array helpers that serve NumPy and JAX alike, so that each kernel is written once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -119,6 +120,26 @@ def finite_or_zero(values: Any) -> Floats:
     """For LAPACK's iterative routines, which may raise or never return on NaN and infinity."""
     xp = namespace(values)
     return xp.where(xp.isfinite(values), values, 0)
+
+
+def column_of(array: Any, index: Any) -> Any:
+    """One entry of the last axis, which is kept; all of it for an index of None."""
+    return array if index is None else array[..., index][..., None]
+
+
+def with_entry(array: Any, index: Any, value: Any) -> Any:
+    """`array[index] = value`. A NumPy array is changed in place."""
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(value)
+    array[index] = value
+    return array
+
+
+def with_rows(table: Any, chosen: Any, rows_for: Callable[[Any], Any], keys: Any) -> Any:
+    """`table`, with `rows_for(keys)` in the chosen rows. NumPy computes only those, and changes it in place."""
+    if not isinstance(table, np.ndarray):
+        return jnp.where(chosen[:, None], rows_for(keys), table)
+    return with_entry(table, chosen, rows_for(keys[chosen])) if chosen.any() else table
 
 
 def safe_sqrt(values: Any) -> Floats:

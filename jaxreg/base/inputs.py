@@ -97,6 +97,22 @@ def as_nonnegative(value: ArrayLike, name: str, dtype: np.dtype) -> Floats:
     return array
 
 
+def as_setting(value: ArrayLike, name: str, dtype: np.dtype) -> Floats:
+    number = as_nonnegative(value, name, dtype)
+    if number.ndim:
+        raise ValueError(f"{name} must be a number, but has shape {number.shape}. To try several values, use path.")
+    return number
+
+
+def as_sizes(sizes: Any, name: str, columns: int) -> Any:
+    """Numbers of columns or components, held as floats like every other setting."""
+    values = None if sizes is None else peek(sizes)
+    if values is not None:
+        _refuse(values % 1 != 0, values, name, "must be whole")
+        _refuse(values > columns, values, name, f"must not exceed the {columns} columns of X")
+    return sizes
+
+
 def as_matrix(array: Any, name: str) -> Any:
     """A vector is one column."""
     if array.ndim not in (1, 2):

@@ -1,7 +1,7 @@
 """What the public functions return."""
 
-from jaxreg.base.record import record
-from jaxreg.base.shapes import Count, Floats
+from jaxreg.base.record import record, static
+from jaxreg.base.shapes import Count, Flag, Floats
 from jaxreg.base.status import Status
 
 
@@ -21,6 +21,23 @@ class History:
 
 
 @record
+class Trace:
+    """The steps of a stepwise search. Under `jit`, steps not taken have column -1 and NaN values.
+
+    Attributes:
+        column: The column that each step added or dropped.
+        added: Whether it was added.
+        rss: At the start, and after each step.
+        value: Likewise the criterion; the RSS again for a search that ends at a size.
+    """
+
+    column: Count
+    added: Flag
+    rss: Floats
+    value: Floats
+
+
+@record
 class Curve:
     """Validation error along a grid.
 
@@ -29,12 +46,16 @@ class Curve:
         error: `(grid,)`, or `(grid, targets)`.
         std_error: From the spread between folds; NaN for a scheme that has one fold or none.
         status: The flags raised anywhere along the grid.
+        chosen: For a tuned fit, the point of the grid's axis that was chosen, or one per target.
+        setting: The name of what the grid varies.
     """
 
     grid: Floats
     error: Floats
     std_error: Floats
     status: Status
+    chosen: Floats | None = None
+    setting: str = static(default="lam")
 
 
 @record
@@ -46,12 +67,16 @@ class Fit:
         intercept: One per target; 0 with `intercept=False`.
         rss: The weighted residual sum of squares of each target.
         df: Effective degrees of freedom, the intercept included.
-        rank: The rank of X, after centring if there is an intercept.
-        lam: The penalty's values.
+        rank: The rank of X, after centring if there is an intercept. For the lasso, the elastic net and subsets,
+            the number of columns kept.
+        lam: The penalty's values, or the number of components, columns or steps.
         status: Flags; see `Status`.
         steps: The steps that an iterative estimator took.
         history: Its progress, if asked for.
         curve: The validation curve of a tuned estimator. It has no derivatives; `cv_curve` does.
+        gap: For the lasso and the elastic net, a bound on how far the objective is above its minimum.
+        trace: The steps of `Stepwise`.
+        setting: The name of what `lam` holds.
     """
 
     coef: Floats
@@ -64,6 +89,9 @@ class Fit:
     steps: Count | None = None
     history: History | None = None
     curve: Curve | None = None
+    gap: Floats | None = None
+    trace: Trace | None = None
+    setting: str = static(default="lam")
 
 
 @record

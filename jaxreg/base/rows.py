@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.base.arrays import column_of
 from jaxreg.base.inputs import (
     as_matrix,
     as_nonnegative,
@@ -37,6 +38,9 @@ class Rows:
     @property
     def responses(self) -> int:
         return self.y.shape[1]
+
+    def of_target(self, index: Any) -> "Rows":
+        return Rows(self.X, column_of(self.y, index), self.weights, single=True)
 
     def require_finite(self) -> None:
         """Kernels notice bad values for free; this slower scan says where they are."""

@@ -26,6 +26,7 @@ class Trouble(enum.IntFlag):
     leverage_one = 16
     no_residual_df = 32
     exact_row = 64
+    tied_components = 128
 
 
 _ADVICE = {
@@ -34,8 +35,12 @@ _ADVICE = {
         "the minimum-norm coefficients; ask for them with Ridge(0.0), or use a positive lam."
     ),
     Trouble.not_converged: (
-        "the iterations did not converge to the ridge solution. Raise max_steps, change the optimizer or its "
+        "the iterations did not converge. Raise max_steps or tol; for WeightDecay, change the optimizer or its "
         "learning rate, or use Ridge. Decoupled decay, as in AdamW, is not ridge and never gets there."
+    ),
+    Trouble.tied_components: (
+        "the last component kept has the same variance as the first one dropped, so the choice between them is "
+        "arbitrary. Use a number of components that keeps or drops both."
     ),
     Trouble.no_residual_df: "the fit leaves no residual degrees of freedom, so there are no standard errors.",
     Trouble.exact_row: (
@@ -103,6 +108,11 @@ class Status:
     def exact_row(self) -> Flag:
         """A robust covariance was asked for, but some row is fitted exactly whatever its value."""
         return self.has(Trouble.exact_row)
+
+    @property
+    def tied_components(self) -> Flag:
+        """`PCR` cut between components of equal variance, so the data do not say which to keep."""
+        return self.has(Trouble.tied_components)
 
     def has(self, trouble: Trouble) -> Flag:
         return (self.code & int(trouble)) != 0

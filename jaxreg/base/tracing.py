@@ -107,6 +107,12 @@ def unless(failed: Any, result: T, fallback: Callable[[], T]) -> T:
     return jax.lax.cond(_in_any_lane(failed), mend, lambda: result)
 
 
+def either(flag: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    if isinstance(flag, jax.Array):
+        return jax.lax.cond(flag, if_true, if_false)
+    return if_true() if flag else if_false()
+
+
 def repeat_while(condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
     """A Python loop on NumPy arrays, and `while_loop` otherwise."""
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state)):

@@ -60,7 +60,7 @@ def _differentiable(reduced: Compressed, data: Rows) -> Compressed:
         )
 
     x_mean, y_mean = reduced.x_mean, reduced.y_mean
-    zeros = Changes(jnp.zeros_like(reduced.rows), jnp.zeros_like(reduced.targets))
+    zeros = Changes.none(reduced.rows, reduced.targets)
     values = (zeros, reduced.residual, x_mean.offset, y_mean.offset, reduced.spread, reduced.weight)
     changes, residual, x_offset, y_offset, spread, weight = with_derivatives_of(
         smooth, values, data, x_mean.origin, y_mean.origin, reduced.spread

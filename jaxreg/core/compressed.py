@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import namespace
+from jaxreg.base.arrays import column_of, namespace
 from jaxreg.base.record import record, static
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerColumn, PerResponse, Scalar, Square
 
@@ -42,6 +43,11 @@ class Changes:
     gram: Square
     cross: Coefficients
 
+    @staticmethod
+    def none(rows: Floats, targets: Floats) -> "Changes":
+        columns = rows.shape[1]
+        return Changes(jnp.zeros((columns, columns), rows.dtype), jnp.zeros((columns, targets.shape[1]), rows.dtype))
+
 
 @record
 class Conditioning:
@@ -71,6 +77,8 @@ class Compressed:
     anchor: Count | None  # Rotated rows only: the index of the zero row.
     changes: Changes | None = None
     single: bool = static(default=False)
+    pieces: tuple["Compressed", ...] = ()  # One per fold, if `compress` was given folds.
+    labels: tuple[Any, ...] = static(default=())  # Those folds' labels.
 
     @property
     def wide(self) -> bool:
@@ -99,10 +107,8 @@ class Compressed:
 
     def of_target(self, index: Any) -> "Compressed":
         """The same data with one target, as a column."""
-
-        def pick(leaf: Any) -> Any:
-            return leaf[..., index][..., None]
-
-        targets, residual, y_mean = jax.tree.map(pick, (self.targets, self.residual, self.y_mean))
-        changes = self.changes and Changes(self.changes.gram, pick(self.changes.cross))
+        targets, residual, y_mean = jax.tree.map(
+            lambda leaf: column_of(leaf, index), (self.targets, self.residual, self.y_mean)
+        )
+        changes = self.changes and Changes(self.changes.gram, column_of(self.changes.cross, index))
         return replace(self, targets=targets, residual=residual, y_mean=y_mean, changes=changes, single=True)

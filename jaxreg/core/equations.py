@@ -13,6 +13,7 @@ from jaxreg.base.arrays import frozen, matmul, namespace, reciprocal, sum_square
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Coefficients, Floats, PerResponse, Scalar, Square
 from jaxreg.core.derivatives import change
+from jaxreg.core.filters import Filtered, FilterEquations
 from jaxreg.core.problem import Problem
 from jaxreg.core.spectrum import Spectrum
 
@@ -159,7 +160,11 @@ class DualEquations:
         return sum_squares((weights if combinations is None else matmul(combinations, weights)).T)
 
 
-def equations(problem: Problem, lam: Floats, factors: Spectrum | Basis) -> NormalEquations | DualEquations:
+def equations(
+    problem: Problem, lam: Floats, factors: Spectrum | Basis
+) -> NormalEquations | DualEquations | FilterEquations:
+    if isinstance(factors, Filtered):
+        return FilterEquations(problem, lam, factors)
     if isinstance(factors, Basis):
         return NormalEquations(problem, lam, factors)
     return (
@@ -170,8 +175,8 @@ def equations(problem: Problem, lam: Floats, factors: Spectrum | Basis) -> Norma
 
 
 def residual_squares(problem: Problem, coef: Coefficients) -> PerResponse:
-    """The RSS of any coefficients, with its derivatives."""
-    rss = problem.residual + sum_squares(problem.targets - matmul(problem.rows, coef))
+    """The RSS of any coefficients, with its derivatives. They may have a leading grid axis."""
+    rss = problem.residual + sum_squares((problem.targets - matmul(problem.rows, coef)).swapaxes(0, -2))
     if problem.changes is None:
         return rss
-    return rss + (coef * (matmul(problem.changes.gram, coef) - 2 * problem.changes.cross)).sum(0)
+    return rss + (coef * (matmul(problem.changes.gram, coef) - 2 * problem.changes.cross)).sum(-2)

@@ -1,8 +1,11 @@
 """Compressed data with the model's options applied: the penalised problem that every solver sees."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from jaxreg.base.arrays import frozen, namespace, reciprocal, unit_diagonal
+from jaxreg.base.arrays import column_of, frozen, namespace, reciprocal, unit_diagonal
 from jaxreg.base.record import record, static
 from jaxreg.base.shapes import Floats, PerColumn, PerResponse
 from jaxreg.core.compressed import Changes, Compressed, Conditioning
@@ -41,6 +44,12 @@ class Problem:
         xp = namespace(self.rows)
         root = xp.ones_like(self.norms) if self.factors is None else xp.sqrt(self.factors)
         return root if self.scale is None else root * self.scale
+
+    def of_target(self, index: Any) -> "Problem":
+        """With one target, as a column; with all for an index of None."""
+        changes = self.changes and replace(self.changes, cross=column_of(self.changes.cross, index))
+        targets, residual = column_of(self.targets, index), column_of(self.residual, index)
+        return replace(self, targets=targets, residual=residual, changes=changes)
 
 
 def pose(data: Compressed, intercept: bool, standardize: bool, factors: PerColumn | None = None) -> Problem:

@@ -66,13 +66,16 @@ def _root_of_slope(evaluate: Any, old: Floats, new: Floats, old_slope: Floats, s
     return jax.lax.while_loop(unfinished, refine, (0, old, new, old_slope, slope, active))[2]
 
 
-def follow_minimum(function: Callable[[Floats], Floats], minimiser: Floats, inside: Any) -> Floats:
-    """`minimiser`, with the derivatives that it has in whatever `function` closes over. An end stays put."""
-
-    def stationarity(at: Floats) -> Floats:
-        return jnp.where(inside, value_and_slope(function, at)[1], at - minimiser)
+def follow_root(function: Callable[[Floats], Floats], root: Floats, inside: Any) -> Floats:
+    """`root`, with the derivatives that it has in whatever `function` closes over. An end stays put."""
 
     def divide(linear: Any, right_side: Floats) -> Floats:
         return right_side / linear(jnp.ones_like(right_side))
 
-    return jax.lax.custom_root(stationarity, minimiser, lambda _, start: start, divide)
+    return jax.lax.custom_root(
+        lambda at: jnp.where(inside, function(at), at - root), root, lambda _, start: start, divide
+    )
+
+
+def follow_minimum(function: Callable[[Floats], Floats], minimiser: Floats, inside: Any) -> Floats:
+    return follow_root(lambda at: value_and_slope(function, at)[1], minimiser, inside)

@@ -225,6 +225,9 @@ def _second_pass(data: Rows, moments: Moments) -> Factors:
     # The symmetric root keeps the weak directions in rows of their own, which QR then meets last.
     rotation, triangle = xp.linalg.qr(matmul(matmul(vectors, roots * vectors.T) * sizes, basis.T)[::-1])
     explained = reciprocal(roots) * matmul(vectors.T, cross * reciprocal(sizes)[:, None])
+    # Rounding can explain more than there is. The excess comes off where the error is: the barely resolved parts.
+    doubt, excess = reciprocal(roots**2), xp.maximum(sum_squares(explained) - squares, 0)
+    explained = explained * xp.sqrt(xp.maximum(1 - excess * doubt * reciprocal((doubt * explained**2).sum(0)), 0))
     explained = matmul(vectors, explained)[::-1]
     return Factors(
         triangle,

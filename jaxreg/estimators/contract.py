@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from jaxreg.base.arrays import matmul, namespace, poison
+from jaxreg.base.inputs import as_nonnegative
 from jaxreg.base.record import static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
-from jaxreg.base.shapes import Count, Flag, Floats
+from jaxreg.base.shapes import ArrayLike, Count, Flag, Floats
 from jaxreg.base.status import Status, Trouble, flag
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compress import compress_rows
@@ -23,6 +25,7 @@ class Estimator:
 
     intercept: bool
     standardize: bool
+    setting = "lam"  # The field that a grid varies.
 
     def checked(self, data: Data) -> Self:
         """Refuse bad settings, and turn the numeric ones into arrays of the data's precision."""
@@ -44,9 +47,28 @@ class Estimator:
         """Whether compressed data are not enough."""
         return False
 
-    def at(self, setting: Floats) -> Self:
+    def at(self, setting: Any) -> Self:
         """The estimator with a new value of the one setting that a grid varies."""
-        raise self.no_setting()
+        if not hasattr(self, self.setting):
+            raise self.no_setting()
+        return replace(self, **{self.setting: setting})  # type: ignore[type-var]
+
+    @property
+    def shrinks_along_grid(self) -> bool:
+        """Whether a larger setting gives a simpler fit."""
+        return self.setting in ("lam", "l1")
+
+    def largest_setting(self, data: Compressed) -> float:
+        """Nothing lies beyond it, so it is no edge of a grid."""
+        return min(data.rows.shape) if self.setting in ("components", "size") else np.inf
+
+    def checked_grid(self, grid: ArrayLike, data: Data) -> Floats | None:
+        if grid is None:
+            return None
+        values = as_nonnegative(grid, "grid", data.dtype)
+        if values.ndim != 1 or not values.size:
+            raise ValueError(f"grid must be a vector that is not empty, but has shape {values.shape}.")
+        return values
 
     def default_grid(self, data: Compressed) -> Floats:
         raise self.no_setting()
@@ -83,21 +105,24 @@ class Regression(Estimator):
         return replace(self, standardize=False)
 
     def assemble(self, data: Compressed, solution: Solution, lam: Floats, code: Count, bad_setting: Flag) -> Fit:
-        """Add the intercept, and leave NaN wherever bad input under `jit` means that there is no answer."""
+        """Add the intercept, and leave NaN wherever bad input under `jit` means that there is no answer.
+
+        The solution may have a leading grid axis. The last axis of `bad_setting` is that of the targets.
+        """
         xp = namespace(solution.coef)
-        bad_design = ~data.valid_design | bad_setting
+        bad_design = xp.broadcast_to(~data.valid_design | bad_setting, solution.rss.shape)
         bad = bad_design | ~data.valid_targets
-        coef = poison(bad, solution.coef)
+        coef = poison(bad[..., None, :], solution.coef)
         intercept = poison(bad, xp.zeros_like(solution.rss))
         if self.intercept:
             x_mean, y_mean = data.x_mean, data.y_mean
             intercept = (y_mean.origin - matmul(x_mean.origin, coef)) + (y_mean.offset - matmul(x_mean.offset, coef))
         df = poison(bad_design if solution.df.ndim else bad_design.any(), solution.df + self.intercept)
-        code = xp.where(bad.any(), flag(Trouble.invalid_input, bad.any()), code)
-        fit = Fit(coef, intercept, poison(bad, solution.rss), df, solution.rank, lam, Status(code))
-        if not data.single:
-            return fit
-        return replace(fit, coef=coef[:, 0], intercept=intercept[0], rss=fit.rss[0], df=df.reshape(()))
+        status = Status(xp.where(bad.any(-1), flag(Trouble.invalid_input, bad.any(-1)), code))
+        rss = poison(bad, solution.rss)
+        if data.single:
+            coef, intercept, rss, df = coef[..., 0], intercept[..., 0], rss[..., 0], df.reshape(solution.rank.shape)
+        return Fit(coef, intercept, rss, df, solution.rank, lam, status, setting=self.setting)
 
 
 @jax.jit

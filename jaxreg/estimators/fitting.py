@@ -1,10 +1,13 @@
 """`fit`, `path` and `predict`."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 
 from jaxreg.base.arrays import matmul
-from jaxreg.base.inputs import as_matrix, as_nonnegative, as_numbers, cast, require_finite, working_dtype
-from jaxreg.base.results import Fit
+from jaxreg.base.inputs import as_matrix, as_numbers, cast, peek, require_finite, working_dtype
+from jaxreg.base.results import Fit, Trace
 from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Status, Trouble, troubles, warn
@@ -29,9 +32,20 @@ def fit(estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: Arr
     """
     data = as_data(X, y, weights)
     estimator = require_estimator(estimator).checked(data)
-    result = fit_if_small(estimator, data) or to_jax(estimator.fit(data))
+    result = fit_if_small(estimator, data) or to_jax(_trimmed(estimator.fit(data)))
     report(result.status, data)
     return result
+
+
+def _trimmed(fit: Fit) -> Fit:
+    """Without the steps that were not taken, where their number can be seen."""
+    steps = None if fit.history is None and fit.trace is None else peek(fit.steps)
+    if steps is None:
+        return fit
+    taken, trace = int(steps.max()), fit.trace
+    if trace is not None:
+        trace = Trace(trace.column[:taken], trace.added[:taken], trace.rss[: taken + 1], trace.value[: taken + 1])
+    return replace(fit, history=jax.tree.map(lambda series: peek(series)[: taken + 1], fit.history), trace=trace)
 
 
 @broadcasting
@@ -41,11 +55,11 @@ def path(
     """Fit at every value of a grid, from one factorisation. The `Fit` has a leading grid axis.
 
     The grid replaces a plain `lam`, and multiplies a `PerFeature`, `PerGroup` or `PerTarget` one. The default
-    is 100 rising values, from almost no shrinkage to almost all, which derivatives hold fixed.
+    rises through the setting's whole range, and derivatives hold it fixed.
     """
     data = as_data(X, y, weights)
     estimator = require_estimator(estimator).checked(data)
-    result = to_jax(estimator.path(data, as_grid(grid, data.dtype)))
+    result = to_jax(estimator.path(data, estimator.checked_grid(grid, data)))
     report(result.status, data)
     return result
 
@@ -83,15 +97,6 @@ def as_data(X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> Data:
     if y is not None or weights is not None:
         raise ValueError("Compressed data already hold y and the weights: pass those to compress instead.")
     return X
-
-
-def as_grid(grid: ArrayLike, dtype: np.dtype) -> Floats | None:
-    if grid is None:
-        return None
-    values = as_nonnegative(grid, "grid", dtype)
-    if values.ndim != 1 or not values.size:
-        raise ValueError(f"grid must be a vector that is not empty, but has shape {values.shape}.")
-    return values
 
 
 def report(status: Status, data: Data) -> None:

@@ -1,4 +1,4 @@
-"""Ridge penalties with more than one value. Each names the axis that its values run along."""
+"""Penalties with more than one value. Each names the axis that its values run along."""
 
 from dataclasses import replace
 from typing import Any
@@ -46,12 +46,12 @@ Structured = PerFeature | PerTarget | PerGroup
 Penalty = Structured | ArrayLike
 
 
-def checked_penalty(lam: Penalty, data: Data) -> Penalty:
-    values = as_nonnegative(penalty_values(lam), "lam", data.dtype)
+def checked_penalty(lam: Penalty, data: Data, name: str = "lam") -> Penalty:
+    values = as_nonnegative(penalty_values(lam), name, data.dtype)
     if not isinstance(lam, Structured):
         if values.ndim:
             raise ValueError(
-                f"lam has shape {values.shape}, and a vector must name its axis: use PerFeature(lam), "
+                f"{name} has shape {values.shape}, and a vector must name its axis: use PerFeature(lam), "
                 "PerTarget(lam) or PerGroup(lam, groups). To try several values, use path."
             )
         return values
@@ -86,6 +86,18 @@ def penalty_values(lam: Penalty) -> Floats:
 
 def with_values(lam: Penalty, values: Floats) -> Penalty:
     return replace(lam, values=values) if isinstance(lam, Structured) else values
+
+
+def on_grid(lam: Penalty, setting: Floats) -> Penalty:
+    """The penalty at one point of a grid: a plain one is replaced, a structured one multiplied."""
+    return replace(lam, values=lam.values * setting) if isinstance(lam, Structured) else setting
+
+
+def by_target(lam: Penalty, shape: tuple[int, int]) -> Floats:
+    """The penalty on each coefficient, as (targets, columns)."""
+    factors = column_factors(lam)
+    values = strength(lam).reshape(-1, 1) if factors is None else factors
+    return namespace(values).broadcast_to(values, shape)
 
 
 def column_factors(lam: Penalty) -> PerColumn | None:

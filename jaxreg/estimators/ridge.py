@@ -11,29 +11,26 @@ from jaxreg.base.arrays import frozen, namespace
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
-from jaxreg.base.shapes import Floats
+from jaxreg.base.shapes import Count, Floats
 from jaxreg.base.status import Trouble, flag
 from jaxreg.base.tracing import host_or_compiled, unless
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.derivatives import with_derivatives_of
-from jaxreg.core.problem import Problem, pose
 from jaxreg.core.refine import Estimate, Guide, is_cheap, refine, refinement_wanted
-from jaxreg.core.solve import solve, solve_with
-from jaxreg.core.spectrum import Spectrum, factorise
+from jaxreg.core.solve import solve
+from jaxreg.core.spectrum import Spectrum
 from jaxreg.estimators import penalties
-from jaxreg.estimators.contract import Data, Estimator, Regression, compressed
+from jaxreg.estimators.contract import Data, compressed
 from jaxreg.estimators.penalties import Penalty
+from jaxreg.estimators.spectral import Spectral
 
 _PATH_POINTS = 100
 _PATH_MARGIN = math.log(1e3)  # At both ends, the fit is within 0.1% of its limit.
 
 
-class Quadratic(Regression):
+class Quadratic(Spectral):
     """Least squares with a quadratic penalty, solved in closed form."""
-
-    def penalty(self, data: Data) -> Penalty:
-        raise NotImplementedError
 
     def plain_penalty(self, data: Data) -> Floats | None:
         """A number, one per column, or None for OLS. Not for `PerTarget`."""
@@ -41,19 +38,14 @@ class Quadratic(Regression):
         factors = penalties.column_factors(lam)
         return None if isinstance(self, OLS) else lam if factors is None else factors
 
-    def problem(self, data: Compressed) -> Problem:
-        return pose(data, self.intercept, self.standardize, penalties.column_factors(self.penalty(data)))
-
     def solve(self, data: Compressed) -> Fit:
         return fit_compressed(self, data, None)
 
     def fit(self, data: Data) -> Fit:
         return fit_compressed(self, compressed(data), data if isinstance(data, Rows) else None)
 
-    def finish(self, data: Compressed, solution: Solution) -> Fit:
-        lam = self.penalty(data)
-        deficient = flag(Trouble.rank_deficient, (solution.rank < data.columns) & isinstance(self, OLS))
-        return self.assemble(data, solution, penalties.penalty_values(lam), deficient, penalties.is_invalid(lam))
+    def flags(self, data: Compressed, solution: Solution, spectrum: Spectrum | None) -> Count:
+        return flag(Trouble.rank_deficient, (solution.rank < data.columns) & isinstance(self, OLS))
 
 
 @record
@@ -63,8 +55,8 @@ class OLS(Quadratic):
     If X is rank deficient, the result is the limit of ridge as `lam` goes to 0, and it is flagged.
 
     >>> import jaxreg as jr
-    >>> jr.fit(OLS(), [0, 1, 2, 3], [1, 3, 2, 6]).coef.round(3).tolist()
-    [1.4]
+    >>> round(float(jr.fit(OLS(), [0, 1, 2, 3], [1, 3, 2, 6]).coef[0]), 6)
+    1.4
     """
 
     def penalty(self, data: Data) -> Penalty:
@@ -98,17 +90,10 @@ class Ridge(Quadratic):
         return self.lam
 
     def at(self, setting: Floats) -> Self:
-        """The estimator at one point of a grid: a plain `lam` is replaced, a structured one multiplied."""
-        if isinstance(self.lam, penalties.Structured):
-            return replace(self, lam=replace(self.lam, values=self.lam.values * setting))
-        return replace(self, lam=setting)
+        return replace(self, lam=penalties.on_grid(self.lam, setting))
 
-    def path(self, data: Data, grid: Floats | None) -> Fit:
-        reduced = compressed(data)
-        return _path(self, reduced, *factorised(self, reduced), grid)
-
-    def default_grid(self, data: Compressed) -> Floats:
-        return default_lams(factorised(self, data)[1])
+    def grid_for(self, spectrum: Spectrum) -> Floats:
+        return default_lams(spectrum)
 
 
 @host_or_compiled
@@ -130,18 +115,6 @@ def fit_compressed(estimator: Quadratic, data: Compressed, rows: Rows | None) ->
     return replace(fit, coef=best.coef, intercept=best.intercept, rss=best.rss)
 
 
-def factorised(estimator: Quadratic, data: Compressed) -> tuple[Problem, Spectrum]:
-    """These do not depend on the penalty's strength, so they stay on the host when only that is traced."""
-    factors = penalties.column_factors(estimator.penalty(data))
-    return _factorised(OLS(intercept=estimator.intercept, standardize=estimator.standardize), data, factors)
-
-
-@host_or_compiled
-def _factorised(options: Estimator, data: Compressed, factors: Floats | None) -> tuple[Problem, Spectrum]:
-    problem = pose(data, options.intercept, options.standardize, factors)
-    return problem, factorise(problem)
-
-
 def log_grid(spectrum: Spectrum, points: int, below: float, above: float) -> Floats:
     """log(lam) over the spectrum and a margin on each side, within the float range."""
     xp, info, (low, high) = namespace(spectrum.values), np.finfo(spectrum.values.dtype), spectrum.lam_range()
@@ -151,15 +124,3 @@ def log_grid(spectrum: Spectrum, points: int, below: float, above: float) -> Flo
 
 def default_lams(spectrum: Spectrum) -> Floats:
     return namespace(spectrum.values).exp(log_grid(spectrum, _PATH_POINTS, _PATH_MARGIN, _PATH_MARGIN))
-
-
-@jax.jit
-def _path(estimator: Ridge, data: Compressed, problem: Problem, spectrum: Spectrum, grid: Floats | None) -> Fit:
-    grid = default_lams(spectrum) if grid is None else grid
-    per_target = isinstance(estimator.lam, penalties.PerTarget)
-
-    def fit_at(setting: Floats) -> Fit:
-        lam = setting * estimator.lam.values if per_target else setting
-        return estimator.at(setting).finish(data, solve_with(spectrum, problem, lam))
-
-    return jax.vmap(fit_at)(grid)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import frozen, matmul, poison, reciprocal, sum_squares
-from jaxreg.base.inputs import as_count, as_key, as_nonnegative, cast, peek
+from jaxreg.base.inputs import as_count, as_key, as_setting, cast
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
@@ -78,9 +78,7 @@ class WeightDecay(Regression):
             if isinstance(data, Compressed):
                 raise ValueError("Minibatches need the rows: pass X and y, not compressed data.")
         default_tol = 1e-9 if data.dtype == np.float64 else 5e-5
-        tol = as_nonnegative(default_tol if self.tol is None else self.tol, "tol", data.dtype)
-        if tol.ndim:
-            raise ValueError(f"tol must be a number, but has shape {tol.shape}.")
+        tol = as_setting(default_tol if self.tol is None else self.tol, "tol", data.dtype)
         key = None if self.key is None else as_key(self.key)
         return replace(super().checked(data), lam=penalties.checked_penalty(self.lam, data), tol=tol, key=key)
 
@@ -93,17 +91,13 @@ class WeightDecay(Regression):
         return Ridge(self.lam, intercept=self.intercept, standardize=self.standardize)
 
     def at(self, setting: Floats) -> Self:
-        return replace(self, lam=self.ridge.at(setting).lam)
+        return replace(self, lam=penalties.on_grid(self.lam, setting))
 
     def default_grid(self, data: Compressed) -> Floats:
         return self.ridge.default_grid(data)
 
     def fit(self, data: Data) -> Fit:
-        result = _train(self, compressed(data), data if self.needs_rows else None)
-        steps = peek(result.steps) if self.history else None
-        if steps is None:
-            return result
-        return replace(result, history=jax.tree.map(lambda series: peek(series)[: steps.max() + 1], result.history))
+        return _train(self, compressed(data), data if self.needs_rows else None)
 
     def solve(self, data: Compressed) -> Fit:
         return self.fit(data)

@@ -69,6 +69,11 @@ def infer(
         if options.kind != "classical":
             raise ValueError("GLS takes the covariance of the errors as known, so cov must be 'classical'.")
         rows, checked = checked.decorrelate(rows), checked.ordinary
+    if not isinstance(checked, Quadratic) and _ridge_in(checked) is None:
+        raise ValueError(
+            f"{type(getattr(checked, 'estimator', checked)).__name__} selects or drops terms, so naive standard errors "
+            "and p-values would be wrong. Use simulate, or choose on some rows and infer with OLS on the others."
+        )
     fit = None if isinstance(checked, Quadratic) else checked.fit(rows)
     result = (_compiled if is_cheap(rows) else _infer)(as_quadratic(checked, fit), rows, fit, options)
     if isinstance(estimator, GLS):
@@ -77,17 +82,18 @@ def infer(
     return to_jax(result) if not is_cheap(rows) else result
 
 
-def as_quadratic(estimator: Any, fit: Fit | None) -> Quadratic:
-    """The closed form that a tuned or trained ridge equals, with its `lam` taken as given."""
-    if fit is None:
-        return estimator
+def _ridge_in(estimator: Any) -> Ridge | None:
     inner = getattr(estimator, "estimator", estimator)
     inner = getattr(inner, "ridge", inner)
-    if not isinstance(inner, Ridge):
-        raise ValueError(
-            f"{type(inner).__name__} selects its terms from the data, so naive standard errors would be wrong."
-        )
-    return replace(inner, lam=penalties.with_values(inner.lam, fit.lam))
+    return inner if isinstance(inner, Ridge) else None
+
+
+def as_quadratic(estimator: Any, fit: Any) -> Any:
+    """The closed form that a tuned, trained or constrained ridge equals, with its `lam` taken as given."""
+    if isinstance(estimator, Quadratic):
+        return estimator
+    ridge = _ridge_in(estimator)
+    return ridge and replace(ridge, lam=penalties.with_values(ridge.lam, fit.lam))
 
 
 def _options(cov: str, clusters: Any, level: float, rows: int) -> _Options:

@@ -6,15 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from jaxreg.base.arrays import cholesky, epsilon, frozen, invert_triangle, matmul, reciprocal, sum_squares
+from jaxreg.base.arrays import cholesky, column_of, epsilon, frozen, invert_triangle, matmul, reciprocal, sum_squares
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Floats, PerColumn, Scalar, Square
 from jaxreg.core.problem import Problem
-
-
-def columns(targets: Floats, target: Any) -> Floats:
-    """One target as a column, or all of them for None."""
-    return targets if target is None else targets[..., target][..., None]
 
 
 @record
@@ -69,7 +64,7 @@ class System:
                 return matmul(self.matrix, vectors)
             return matmul(moments.gram, vectors) + self.shrink[:, None] * vectors
 
-        right_side = columns(problem.targets if problem.wide else moments.cross, target)
+        right_side = column_of(problem.targets if problem.wide else moments.cross, target)
         solved = jax.lax.custom_linear_solve(
             product, right_side, lambda _, b: cho_solve((factor, True), b), symmetric=True
         )

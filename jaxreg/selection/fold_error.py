@@ -9,26 +9,26 @@ import numpy as np
 
 from jaxreg.base.arrays import frozen, matmul, namespace, poison, sum_squares
 from jaxreg.base.record import record, static
-from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats, PerColumn, Scalar
 from jaxreg.base.status import Trouble, flag
 from jaxreg.core.blocks import map_in_chunks, map_leading
-from jaxreg.core.compressed import Compressed
+from jaxreg.core.compressed import Changes, Compressed
 from jaxreg.core.equations import residual_squares
-from jaxreg.core.problem import Problem, pose
+from jaxreg.core.problem import Problem
 from jaxreg.core.solve import solve_with
 from jaxreg.core.spectrum import Spectrum, factorise
+from jaxreg.estimators.contract import Data
 from jaxreg.estimators.ridge import OLS, Quadratic
 from jaxreg.selection.criterion import CHUNK_CELLS, Criterion, Errors, by_setting
-from jaxreg.selection.direct import Moments, columns
-from jaxreg.selection.folds import map_compressed_folds, summarise_folds
+from jaxreg.selection.direct import Moments
+from jaxreg.selection.folds import held_out, map_compressed_folds, summarise_folds
 
 
 @record
 class _Fold:
     train: Problem
     spectrum: Spectrum
-    held: Problem  # Measured from the training means, so that its RSS is the prediction error.
+    held: Problem
     weight: Scalar
     turned: Floats  # The held-out rows, in the spectrum's directions.
 
@@ -40,15 +40,16 @@ class FoldError(Criterion):
     is_ols: bool = static(default=False)
 
     @staticmethod
-    def of(estimator: Quadratic, rows: Rows, fold_of_row: Any, count: int) -> "FoldError":
-        xp = namespace(rows.y)
-        longest = len(rows.y) if xp is not np else int(np.bincount(fold_of_row[fold_of_row >= 0]).max())
+    def of(estimator: Quadratic, data: Data, fold_of_row: Any, count: int) -> "FoldError":
+        xp, longest = namespace(data.rows if isinstance(data, Compressed) else data.y), None
+        if isinstance(data, Compressed):
+            longest = data.columns
+        elif xp is np:
+            longest = min(data.columns, int(np.bincount(fold_of_row[fold_of_row >= 0]).max()))
 
         def prepare(train: Compressed, held: Compressed, weight: Scalar) -> _Fold:
-            if estimator.intercept:
-                held = replace(held, x_mean=held.x_mean.minus(train.x_mean), y_mean=held.y_mean.minus(train.y_mean))
-            problem, tested = estimator.problem(train), pose(held, intercept=False, standardize=False)
-            tested = _padded(tested, min(longest, rows.columns) + 1) if xp is np else tested
+            problem, tested = estimator.problem(train), held_out(held, train, estimator.intercept)
+            tested = tested if longest is None else _padded(tested, longest + 1)
             spectrum = factorise(problem)
             turned = spectrum.project(*frozen((problem, tested.rows)))
             # Folds are stacked, and only some may have formed their right vectors.
@@ -58,7 +59,7 @@ class FoldError(Criterion):
                 spectrum = spectrum.completed(problem)
             return _Fold(problem, spectrum, tested, poison(~train.valid_design, weight), turned)
 
-        return FoldError(map_compressed_folds(prepare, rows, fold_of_row, count), is_ols=isinstance(estimator, OLS))
+        return FoldError(map_compressed_folds(prepare, data, fold_of_row, count), is_ols=isinstance(estimator, OLS))
 
     def spectral(self, lams: Floats, pooled: bool) -> Errors:
         def one_fold(fold: _Fold) -> Floats:
@@ -87,7 +88,7 @@ class FoldError(Criterion):
 
     def direct(self, lam: PerColumn, target: Any) -> Floats:
         def one_fold(moments: Moments, held: Problem) -> Floats:
-            return residual_squares(of_target(held, target), moments.system(lam).coefficients(target)).sum()
+            return residual_squares(held.of_target(target), moments.system(lam).coefficients(target)).sum()
 
         totals = jax.lax.map(lambda fold: one_fold(*fold), (self.moments, self.folds.held))
         return jnp.log(jnp.where(self.folds.weight > 0, totals, 0).sum())
@@ -97,14 +98,10 @@ class FoldError(Criterion):
         return flag(Trouble.rank_deficient, (ranks < self.folds.train.rows.shape[-1]).any() & self.is_ols)
 
 
-def of_target(problem: Problem, target: Any) -> Problem:
-    changes = problem.changes and replace(problem.changes, cross=columns(problem.changes.cross, target))
-    return replace(
-        problem, targets=columns(problem.targets, target), residual=columns(problem.residual, target), changes=changes
-    )
-
-
 def _padded(problem: Problem, length: int) -> Problem:
     """Zero rows, so that folds of any size stack."""
-    rows, targets = (np.pad(part, ((0, length - len(part)), (0, 0))) for part in (problem.rows, problem.targets))
-    return replace(problem, rows=rows, targets=targets, conditioning=None, wide=False)  # type: ignore[arg-type]
+    xp, changes = namespace(problem.rows), problem.changes
+    rows, targets = (xp.pad(part, ((0, length - len(part)), (0, 0))) for part in (problem.rows, problem.targets))
+    if xp is jnp and changes is None:
+        changes = Changes.none(problem.rows, problem.targets)
+    return replace(problem, rows=rows, targets=targets, changes=changes, conditioning=None, wide=False)

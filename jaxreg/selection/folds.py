@@ -1,6 +1,6 @@
 """Going through the folds of a split, and summing up their errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from jaxreg.core.blocks import stack
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.merge import all_but_each
+from jaxreg.core.problem import Problem, pose
 
 T = TypeVar("T")
 
@@ -48,9 +49,11 @@ def map_folds(function: Callable[[Rows, PerRow], T], rows: Rows, fold_of_row: An
 
 
 def map_compressed_folds(
-    function: Callable[[Compressed, Compressed, Any], T], rows: Rows, fold_of_row: Any, count: int
+    function: Callable[[Compressed, Compressed, Any], T], rows: Rows | Compressed, fold_of_row: Any, count: int
 ) -> T:
     """`function(training data, held-out data, held-out weight)` for each fold."""
+    if isinstance(rows, Compressed):
+        return _map_pieces(function, rows.pieces, all_but_each(rows.pieces))
     weights = row_weights(rows)
     if not isinstance(weights, np.ndarray):
 
@@ -69,7 +72,18 @@ def map_compressed_folds(
     else:
         masks = (fold_of_row != fold_of_row[indices[0]] for indices in folds)
         trains = (compress_rows(replace(rows, weights=weights * mask)) for mask in masks)
+    return _map_pieces(function, pieces, trains)
+
+
+def _map_pieces(function: Callable[..., T], pieces: Sequence[Compressed], trains: Iterator[Compressed]) -> T:
     return stack([function(next(trains), piece, piece.weight) for piece in with_progress(pieces, "folds")])
+
+
+def held_out(held: Compressed, train: Compressed, intercept: bool) -> Problem:
+    """Measured from the training means, so that the RSS of any slopes is their error of prediction."""
+    if intercept:
+        held = replace(held, x_mean=held.x_mean.minus(train.x_mean), y_mean=held.y_mean.minus(train.y_mean))
+    return pose(held, intercept=False, standardize=False)
 
 
 def summarise(total: Floats, squares: Floats, weight: Any, folds: Any) -> tuple[Floats, Floats]:

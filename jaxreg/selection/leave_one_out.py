@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
+from jaxreg.base.arrays import column_of, frozen, matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats, PerColumn, PerRow
@@ -27,7 +27,7 @@ from jaxreg.core.equations import DualEquations, equations
 from jaxreg.core.problem import Problem
 from jaxreg.core.spectrum import Spectrum
 from jaxreg.selection.criterion import CHUNK_CELLS, Criterion, Errors, by_setting
-from jaxreg.selection.direct import Moments, columns
+from jaxreg.selection.direct import Moments
 from jaxreg.selection.folds import summarise
 from jaxreg.selection.leverage import Geometry, Slack, measure_slack
 
@@ -157,12 +157,12 @@ class LeaveOneOut(Criterion):
         whitening = system.whitening()
         if self.problem.wide:
             inverse = matmul(whitening, whitening.T)
-            residuals = self._from_dual(matmul(inverse, columns(self.problem.targets, target)), inverse[None])
+            residuals = self._from_dual(matmul(inverse, column_of(self.problem.targets, target)), inverse[None])
         else:
             X, y, share = centred
             white = matmul(X, moments.unit[:, None] * whitening)
-            fitted = matmul(white, matmul(whitening.T, columns(moments.cross, target)))
-            residuals = (columns(y, target) - fitted) / (1 - share - (white * white).sum(1))[:, None]
+            fitted = matmul(white, matmul(whitening.T, column_of(moments.cross, target)))
+            residuals = (column_of(y, target) - fitted) / (1 - share - (white * white).sum(1))[:, None]
         return jnp.log((residuals**2).sum())
 
     def flags(self, lams: Floats) -> Count:

@@ -13,21 +13,25 @@ from jaxreg.base.inputs import as_numbers, peek
 from jaxreg.base.progress import with_progress
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
-from jaxreg.base.shapes import Count, Floats, PerRow
+from jaxreg.base.shapes import Count, Floats
 from jaxreg.base.status import any_of
-from jaxreg.base.tracing import host_or_compiled, is_traced, to_numpy
+from jaxreg.base.tracing import host_or_compiled, is_traced, on_host, to_numpy
 from jaxreg.core.blocks import map_in_chunks, map_leading, stack
 from jaxreg.core.compress import compress_rows, row_weights
+from jaxreg.core.compressed import Compressed
+from jaxreg.core.equations import residual_squares
 from jaxreg.core.problem import pose
-from jaxreg.estimators.contract import Estimator
+from jaxreg.estimators.contract import Data, Estimator
 from jaxreg.selection.criterion import CHUNK_CELLS
-from jaxreg.selection.folds import map_folds, subset, summarise_folds
+from jaxreg.selection.folds import held_out, map_compressed_folds, map_folds, subset, summarise_folds
 from jaxreg.selection.schemes import LOO, Split
 
 Coefficients = tuple[Floats, Floats, Count]  # (settings, p, targets), (settings, targets), flags
 
+_FEW_CELLS = 2**16
 
-def unpack(result: Any, rows: Rows, settings: int = 1) -> Coefficients:
+
+def unpack(result: Any, rows: Data, settings: int = 1) -> Coefficients:
     """A `Fit`, or the bare slopes that a user's function returned."""
     shape = (settings, rows.columns, rows.responses)
     if isinstance(result, Fit):
@@ -63,11 +67,7 @@ def _dense(fold_of_row: Any) -> np.ndarray:
 
 @host_or_compiled
 def _estimator_fits(estimator: Estimator, rows: Rows, fold_of_row: Any, folds: list[None], grid: Any) -> Coefficients:
-    def refit(train: Rows, _: PerRow) -> Coefficients:
-        fit = estimator.fit(train) if grid is None else estimator.path(train, grid)
-        return unpack(fit if is_traced(fit) else to_numpy(fit), rows, 1 if grid is None else len(grid))
-
-    return map_folds(refit, rows, fold_of_row, len(folds))
+    return map_folds(lambda train, _: _refit(estimator, train, grid), rows, fold_of_row, len(folds))
 
 
 def _function_fits(function: Callable[..., Any], rows: Rows, fold_of_row: Any, count: int) -> Coefficients:
@@ -107,10 +107,35 @@ def _predictions(fits: Coefficients, rows: Rows, place: Any) -> Floats:
 
 
 def refit_errors(
-    estimator: Any, cv: Split, rows: Rows, grid: Floats | None, pooled: bool
+    estimator: Any, cv: Split, data: Data, grid: Floats | None, pooled: bool
 ) -> tuple[Floats, Floats, Count]:
-    fits, rows, place = fold_fits(estimator, cv, rows, grid)
-    return *summarise_folds(*_fold_squares(fits, rows, place), pooled), any_of(fits[2])
+    if isinstance(data, Rows) and not _pieces_pay(estimator, cv, data, grid):
+        fits, rows, place = fold_fits(estimator, cv, data, grid)
+        return *summarise_folds(*_fold_squares(fits, rows, place), pooled), any_of(fits[2])
+    fold_of_row, count = cv.folds(data)
+    squares, weights, codes = _piece_squares(estimator, data, fold_of_row, [None] * count, grid)
+    return *summarise_folds(squares, weights, pooled), any_of(codes)
+
+
+def _pieces_pay(estimator: Any, cv: Split, rows: Rows, grid: Floats | None) -> bool:
+    """Whether to compress each fold once and merge, rather than pass over all the rows for every fold."""
+    if not isinstance(estimator, Estimator) or estimator.needs_rows or isinstance(cv, LOO):
+        return False
+    return rows.X.size > _FEW_CELLS and len(rows.y) > 4 * rows.columns and on_host((estimator, cv, rows, grid))
+
+
+def _refit(estimator: Estimator, train: Data, grid: Floats | None) -> Coefficients:
+    fit = estimator.fit(train) if grid is None else estimator.path(train, grid)
+    return unpack(fit if is_traced(fit) else to_numpy(fit), train, 1 if grid is None else len(grid))
+
+
+@host_or_compiled
+def _piece_squares(estimator: Estimator, data: Data, fold_of_row: Any, folds: list[None], grid: Any) -> Any:
+    def one_fold(train: Compressed, held: Compressed, weight: Floats) -> tuple[Floats, Floats, Count]:
+        coef, _, code = _refit(estimator, train, grid)
+        return residual_squares(held_out(held, train, estimator.intercept), coef), weight, code
+
+    return map_compressed_folds(one_fold, data, fold_of_row, len(folds))
 
 
 @host_or_compiled
@@ -122,7 +147,9 @@ def _fold_squares(fits: Coefficients, rows: Rows, place: Any) -> tuple[Floats, F
         X, y, weights = rows.X, rows.y, all_weights * (place == index)
         if xp is np:
             X, y, weights = (part[weights > 0] for part in (X, y, weights))
-        misses = xp.where(weights[:, None] > 0, y - matmul(X.astype(rows.dtype), coef) - intercept[:, None], 0)
-        return matmul(weights, misses * misses), weights.sum()
+        fitted = matmul(X.astype(rows.dtype), xp.moveaxis(coef, 1, 0).reshape(rows.columns, -1))
+        misses = y[:, None] - fitted.reshape(len(y), len(coef), rows.responses) - intercept
+        misses = xp.where(weights[:, None] > 0, misses.reshape(fitted.shape), 0)
+        return matmul(weights, misses * misses).reshape(len(coef), -1), weights.sum()
 
     return map_leading(one_fold, (xp.arange(len(fits[0])), *fits[:2]), "folds")

@@ -14,6 +14,7 @@ from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike
 from jaxreg.base.tracing import eagerly_unless_traced, is_traced
+from jaxreg.core.compressed import Compressed
 from jaxreg.estimators.contract import Data
 
 
@@ -23,7 +24,9 @@ class Scheme:
 
     def checked(self, data: Data) -> Self:
         if self.needs_rows and not isinstance(data, Rows):
-            raise ValueError(f"{type(self).__name__} needs the rows. Pass X and y, or use GCV() on compressed data.")
+            raise ValueError(
+                f"{type(self).__name__} needs the rows. On compressed data use GCV(), or give compress some folds."
+            )
         return self
 
 
@@ -32,7 +35,7 @@ class Split(Scheme):
 
     has_std_error = True
 
-    def folds(self, rows: Rows) -> tuple[Any, int]:
+    def folds(self, rows: Any) -> tuple[Any, int]:
         """Each row's fold, -1 for none, and the number of folds."""
         raise NotImplementedError
 
@@ -82,17 +85,26 @@ class Evidence(Scheme):
 
 @record
 class KFold(Split):
-    """`k` folds of nearly equal size: contiguous, or shuffled by `key`."""
+    """`k` folds of nearly equal size: contiguous, or shuffled by `key`. On compressed data, the folds it was given."""
 
     k: int = static(default=5)
     key: jax.Array | None = None
 
     def checked(self, data: Data) -> Self:
+        if isinstance(data, Compressed) and data.pieces:
+            if self.k != len(data.pieces) or self.k < 2 or self.key is not None:
+                raise ValueError(
+                    f"These data were compressed in {len(data.pieces)} fixed folds. Validation needs two or more, "
+                    "and must use just those: leave cv out."
+                )
+            return self
         super().checked(data)
         _require_rows(data, as_count(self.k, "k, the number of folds,", 2), f"KFold with {self.k} folds")
         return self if self.key is None else replace(self, key=as_key(self.key))
 
-    def folds(self, rows: Rows) -> tuple[Any, int]:
+    def folds(self, rows: Data) -> tuple[Any, int]:
+        if isinstance(rows, Compressed):
+            return None, self.k
         # Places are counted among the rows of positive weight, so that a zero weight equals dropping the row.
         used = _used(rows)
         place = used.cumsum() - 1

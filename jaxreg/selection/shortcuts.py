@@ -13,19 +13,23 @@ from jaxreg.estimators.contract import Data, Estimator
 from jaxreg.estimators.ridge import Quadratic, Ridge
 from jaxreg.selection.fold_error import FoldError
 from jaxreg.selection.leave_one_out import LeaveOneOut
-from jaxreg.selection.schemes import GCV, LOO, Evidence, Interleaved, Scheme, Split
+from jaxreg.selection.schemes import GCV, LOO, Evidence, Interleaved, KFold, Scheme, Split
 from jaxreg.selection.whole_fit import GeneralisedError, NegativeEvidence
 
 Whole = tuple[Compressed, Problem, Spectrum]
 
 
 def checked_scheme(cv: Any, estimator: Any, data: Data) -> Scheme:
-    if cv is None:
+    if cv is None and isinstance(data, Compressed) and data.pieces:
+        cv = KFold(len(data.pieces))
+    elif cv is None:
         cv = LOO() if isinstance(estimator, Quadratic) else Interleaved()
     if not isinstance(cv, Scheme):
         raise ValueError(f"cv must be a scheme such as LOO() or KFold(5), but is {cv!r}.")
     if not isinstance(cv, Split) and not isinstance(estimator, Quadratic):
         raise ValueError(f"{type(cv).__name__} is exact only for OLS and Ridge. Use KFold, ByGroup, Holdout or LOO.")
+    if isinstance(data, Compressed) and isinstance(cv, Split) and getattr(estimator, "needs_rows", True):
+        raise ValueError("This estimator cannot be validated on compressed data: pass X and y.")
     return cv.checked(data)
 
 
@@ -38,11 +42,11 @@ def criterion_for(estimator: Quadratic, cv: Scheme, data: Data, whole: Whole | N
     rows = data if isinstance(data, Rows) else None
     if uses_whole_fit(cv):
         return _from_whole_fit(_options(estimator), cv, rows if isinstance(cv, LOO) else None, whole)
-    assert isinstance(cv, Split) and rows is not None
+    assert isinstance(cv, Split)
     if isinstance(estimator, Ridge) and not isinstance(estimator.lam, penalties.PerFeature | penalties.PerGroup):
-        estimator = replace(estimator, lam=rows.dtype.type(1))
-    fold_of_row, count = cv.folds(rows)
-    return _from_folds(estimator, rows, fold_of_row, [None] * count)
+        estimator = replace(estimator, lam=data.dtype.type(1))
+    fold_of_row, count = cv.folds(data)
+    return _from_folds(estimator, data, fold_of_row, [None] * count)
 
 
 def _options(estimator: Estimator) -> Ridge:
@@ -57,5 +61,5 @@ def _from_whole_fit(options: Estimator, cv: Scheme, rows: Rows | None, whole: Wh
 
 
 @host_or_compiled
-def _from_folds(estimator: Quadratic, rows: Rows, fold_of_row: Any, folds: list[None]) -> FoldError:
-    return FoldError.of(estimator, rows, fold_of_row, len(folds))
+def _from_folds(estimator: Quadratic, data: Data, fold_of_row: Any, folds: list[None]) -> FoldError:
+    return FoldError.of(estimator, data, fold_of_row, len(folds))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import frozen, namespace, poison
-from jaxreg.base.inputs import as_nonnegative
+from jaxreg.base.inputs import as_setting
 from jaxreg.base.progress import with_progress
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Curve, Fit
@@ -23,13 +23,11 @@ from jaxreg.core.search import follow_minimum
 from jaxreg.core.solve import solve_with
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
-from jaxreg.estimators.fitting import as_grid
-from jaxreg.estimators.ridge import OLS, Ridge, fit_compressed
+from jaxreg.estimators.ridge import Ridge, fit_compressed
 from jaxreg.selection.choice import at_edge, best_index, refined_minimum, search_grid
 from jaxreg.selection.criterion import at_one_lam
 from jaxreg.selection.many_lams import free_lams
 from jaxreg.selection.refits import refit_errors
-from jaxreg.selection.schemes import Split
 from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, uses_whole_fit
 from jaxreg.selection.validation import whole_fit
 from jaxreg.selection.whole_fit import is_constant
@@ -79,7 +77,7 @@ class Tuned(Estimator):
 
     def checked(self, data: Data) -> Self:
         estimator: Any = require_estimator(self.estimator).checked(data)
-        if isinstance(estimator, OLS | Tuned):
+        if isinstance(estimator, Tuned) or not hasattr(estimator, estimator.setting):
             raise estimator.no_setting()
         if self.rule not in ("min", "1se"):
             raise ValueError(f"rule must be 'min' or '1se', but is {self.rule!r}.")
@@ -87,9 +85,9 @@ class Tuned(Estimator):
         if self.rule == "1se" and not cv.has_std_error:
             raise ValueError(f"rule='1se' needs a standard error, and {type(cv).__name__} has none. Use LOO or KFold.")
         per_target = self.per_target
-        if isinstance(getattr(estimator, "lam", None), penalties.PerTarget):
-            estimator, per_target = replace(estimator, lam=np.ones((), data.dtype)), True
-        grid, pull = as_grid(self.grid, data.dtype), as_nonnegative(self.pull, "pull", data.dtype)
+        if isinstance(getattr(estimator, estimator.setting), penalties.PerTarget):
+            estimator, per_target = replace(estimator, **{estimator.setting: np.ones((), data.dtype)}), True
+        grid, pull = estimator.checked_grid(self.grid, data), as_setting(self.pull, "pull", data.dtype)
         return replace(
             self, estimator=estimator, cv=cv, grid=grid, per_target=per_target and not data.single, pull=pull
         )
@@ -123,23 +121,24 @@ def _joined(fits: list[Fit]) -> Fit:
         return jnp.concatenate(parts, -1) if is_traced(parts) else np.concatenate(parts, -1)
 
     curves: list[Any] = [fit.curve for fit in fits]
-    parts = [(f.coef, f.intercept, f.rss, f.df, f.lam, c.error, c.std_error) for f, c in zip(fits, curves, strict=True)]
-    coef, intercept, rss, df, lam, error, std_error = jax.tree.map(join, *parts)
+    parts = [(f.coef, f.intercept, f.rss, f.df, f.lam) for f in fits]
+    coef, intercept, rss, df, lam = jax.tree.map(join, *parts)
+    error, std_error, chosen = jax.tree.map(join, *((c.error, c.std_error, c.chosen) for c in curves))
     status = Status(any_of(stack([fit.status.code for fit in fits])))
-    return Fit(
-        coef, intercept, rss, df, fits[0].rank, lam, status, curve=replace(curves[0], error=error, std_error=std_error)
-    )
+    curve = replace(curves[0], error=error, std_error=std_error, chosen=chosen)
+    return Fit(coef, intercept, rss, df, fits[0].rank, lam, status, curve=curve)
 
 
-def _curve(tuned: Tuned, grid: Floats, error: Floats, std_error: Floats, code: Count) -> Curve:
-    error, std_error = (part if tuned.per_target else part[:, 0] for part in (error, std_error))
-    return Curve(grid, error, std_error, Status(code))
+def _curve(tuned: Tuned, grid: Floats, error: Floats, std_error: Floats, code: Count, chosen: Floats) -> Curve:
+    error, std_error, chosen = (part if tuned.per_target else part[..., 0] for part in (error, std_error, chosen))
+    return Curve(grid, error, std_error, Status(code), frozen(chosen), tuned.estimator.setting)
 
 
 def _edge_flag(tuned: Tuned, data: Compressed, grid: Floats, index: Any) -> Count:
     """Every setting fits a constant target equally well."""
     varies = ~(is_constant(data) & tuned.intercept)
-    return flag(Trouble.grid_edge, (at_edge(grid, index) & varies).any())
+    inside = grid[index] < tuned.estimator.largest_setting(data)
+    return flag(Trouble.grid_edge, (at_edge(grid, index) & inside & varies).any())
 
 
 def _fit_ridge(tuned: Tuned, data: Data) -> Fit:
@@ -179,7 +178,7 @@ def _choose_strength(tuned: Tuned, criterion: Any, whole: Whole) -> tuple[Floats
 
         strength = xp.exp(with_derivatives_of(smooth, best, best, inside, criterion))
     strength = poison(xp.isnan(error).all(0) | ~(grid >= 0).all(), strength)
-    curve = _curve(tuned, frozen(grid), error, std_error, fixed.flags(frozen(grid)))
+    curve = _curve(tuned, frozen(grid), error, std_error, fixed.flags(frozen(grid)), strength)
     return strength, curve, code | fixed.flags(frozen(strength))
 
 
@@ -204,7 +203,7 @@ def _each_target(tuned: Tuned, data: Compressed, fit_target: Any, on_this_host: 
     fits = map_leading(fit_target, indices, "targets")
     xp = namespace(fits.coef)
     moved = jax.tree.map(lambda leaf: xp.moveaxis(leaf, 0, -1), fits)
-    return replace(moved, rank=fits.rank[0], status=Status(any_of(fits.status.code)))
+    return replace(moved, rank=fits.rank.max(), status=Status(any_of(fits.status.code)))
 
 
 def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Floats) -> Fit:
@@ -239,24 +238,22 @@ def _compiled_moments(criterion: Any) -> Any:
     return criterion.with_moments()
 
 
-def _fit_by_refits(tuned: Tuned, rows: Data) -> Fit:
-    assert isinstance(rows, Rows) and isinstance(tuned.cv, Split)
-    estimator, data = tuned.estimator, compressed(rows)
+def _fit_by_refits(tuned: Tuned, given: Data) -> Fit:
+    estimator, data, pooled = tuned.estimator, compressed(given), not tuned.per_target
     grid = frozen(estimator.default_grid(data)) if tuned.grid is None else tuned.grid
-    error, std_error, code = refit_errors(frozen(estimator), tuned.cv, frozen(rows), frozen(grid), not tuned.per_target)
-    eager = on_host((tuned, rows, error))
-    grid, rows, data = (grid, rows, data) if eager else to_jax((grid, rows, data))
-    index = best_index(frozen(grid), error, std_error, tuned.rule)
+    error, std_error, code = refit_errors(frozen(estimator), tuned.cv, frozen(given), frozen(grid), pooled)
+    eager, rows = on_host((tuned, given, error)), given if estimator.needs_rows else data
+    grid, rows = (to_numpy if eager else to_jax)((grid, rows))
+    index = best_index(frozen(grid) * (1 if estimator.shrinks_along_grid else -1), error, std_error, tuned.rule)
+    chosen = poison(namespace(error).isnan(error).all(0), grid[index])
 
     def fit_target(target: Any) -> Fit:
-        own = (
-            Rows(rows.X, rows.y[:, target][:, None], rows.weights, single=True)
-            if estimator.needs_rows
-            else data.of_target(target)
-        )
-        return estimator.at(grid[index[target]]).fit(own)
+        fit = estimator.at(chosen[target]).fit(rows.of_target(target))
+        return to_numpy(fit) if eager else fit
 
-    fit = _each_target(tuned, data, fit_target, eager) if tuned.per_target else estimator.at(grid[index[0]]).fit(rows)
+    fit = estimator.at(chosen[0]).fit(rows) if pooled else _each_target(tuned, data, fit_target, eager)
     if tuned.grid is not None:
         fit = replace(fit, status=Status(fit.status.code | _edge_flag(tuned, frozen(data), frozen(grid), index)))
-    return replace(fit, curve=_curve(tuned, frozen(grid), error, std_error, code))
+    # A choice among errors that did not converge cannot be trusted either.
+    status = Status(fit.status.code | (code & int(Trouble.not_converged)))
+    return replace(fit, status=status, curve=_curve(tuned, frozen(grid), error, std_error, code, chosen))

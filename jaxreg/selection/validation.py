@@ -1,5 +1,6 @@
 """`cv_error`, `cv_curve` and `cv_predict`."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,8 +16,8 @@ from jaxreg.core.derivatives import cheap_in_lam
 from jaxreg.core.solve import solve_with
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
-from jaxreg.estimators.fitting import as_data, as_grid, report
-from jaxreg.estimators.ridge import OLS, Quadratic, default_lams, factorised
+from jaxreg.estimators.fitting import as_data, report
+from jaxreg.estimators.ridge import OLS, Quadratic, default_lams
 from jaxreg.selection.criterion import errors
 from jaxreg.selection.leave_one_out import LeaveOneOut
 from jaxreg.selection.refits import held_out_predictions, refit_errors
@@ -56,7 +57,7 @@ def cv_curve(
 ) -> Curve:
     """`cv_error` and its standard error along a grid, which is read as in `path`."""
     estimator, cv, data = _checked(require_estimator(estimator), cv, X, y, weights)
-    grid, whole = as_grid(grid, data.dtype), None
+    grid, whole = estimator.checked_grid(grid, data), None
     if isinstance(estimator, OLS):
         raise estimator.no_setting()
     if grid is None and isinstance(estimator, Quadratic):
@@ -93,7 +94,7 @@ def _checked(estimator: Any, cv: Any, X: ArrayLike, y: ArrayLike, weights: Array
 
 def whole_fit(estimator: Quadratic, data: Data) -> Whole:
     reduced = compressed(data)
-    return reduced, *factorised(estimator, reduced)
+    return reduced, *estimator.factorised(reduced)
 
 
 def _validate(estimator: Any, cv: Scheme, data: Data, grid: Floats | None, whole: Whole | None) -> Curve:
@@ -107,12 +108,13 @@ def _validate(estimator: Any, cv: Scheme, data: Data, grid: Floats | None, whole
         error, std_error, code = errors(criterion_for(estimator, cv, data, whole), lams)
         bad: Any = penalties.is_invalid(lam) | ~(lams >= 0)
     else:
-        assert isinstance(cv, Split) and isinstance(data, Rows)
-        data.require_finite()
+        assert isinstance(cv, Split)
+        if isinstance(data, Rows):
+            data.require_finite()
         (error, std_error, code), bad = refit_errors(estimator, cv, data, grid, False), False
     curve = to_jax(as_curve(data, grid, error, std_error, code, bad))
     report(curve.status, data)
-    return curve
+    return replace(curve, setting=getattr(estimator, "setting", "lam"))
 
 
 def as_curve(data: Data, grid: Any, error: Floats, std_error: Floats, code: Count, bad: Any) -> Curve:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.base.arrays import epsilon, matmul, namespace, sum_squares
+from jaxreg.base.arrays import column_of, epsilon, matmul, namespace, sum_squares
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Floats, PerColumn, Scalar
 from jaxreg.base.status import Trouble, flag
@@ -17,8 +17,7 @@ from jaxreg.core.problem import Problem
 from jaxreg.core.solve import solve_with
 from jaxreg.core.spectrum import Spectrum
 from jaxreg.selection.criterion import Criterion, Errors, by_setting
-from jaxreg.selection.direct import Moments, columns
-from jaxreg.selection.fold_error import of_target
+from jaxreg.selection.direct import Moments
 
 
 def is_constant(data: Compressed) -> Any:
@@ -96,7 +95,7 @@ class GeneralisedError(_WholeFit):
 
     def direct(self, lam: PerColumn, target: Any) -> Floats:
         system = self.moments.system(lam)
-        rss = residual_squares(of_target(self.problem, target), system.coefficients(target)).sum()
+        rss = residual_squares(self.problem.of_target(target), system.coefficients(target)).sum()
         return jnp.log(self._ratio(rss, self.freedom - system.df()))
 
     def flags(self, lams: Floats) -> Count:
@@ -126,8 +125,8 @@ class NegativeEvidence(_WholeFit):
     def _per_target(self, moments: Moments, lam: PerColumn, target: Any) -> Floats:
         system = moments.system(lam)
         coef = system.coefficients(target)
-        objective = residual_squares(of_target(self.problem, target), coef) + system.penalty(coef)
-        return self._value(objective, system.log_determinant(), columns(self.constant, target))
+        objective = residual_squares(self.problem.of_target(target), coef) + system.penalty(coef)
+        return self._value(objective, system.log_determinant(), column_of(self.constant, target))
 
     def smooth(self, lam: Floats) -> Errors:
         moments = Moments.of(self.problem)

@@ -81,9 +81,9 @@ def outcome(method: Estimator, data: Data) -> Outcome:
         return outcome(method.ordinary, method.decorrelate(data))
     reduced = compressed(data)
     fit = method.solve(reduced) if isinstance(method, Quadratic) else method.fit(data)
-    if not data.single:
+    linear = as_quadratic(method, fit)
+    if linear is None or not data.single:
         return Outcome(fit.coef, fit.status.code, fit.intercept)
-    linear = as_quadratic(method, None if isinstance(method, Quadratic) else fit)
     variances = unit_variances(linear.problem(reduced), penalties.strength(linear.penalty(reduced)).reshape(()))
     return _with_stderr((fit.coef, fit.status.code, fit.intercept), fit.rss, reduced.count - fit.df, variances)
 

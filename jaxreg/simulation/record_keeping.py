@@ -24,7 +24,8 @@ _SLICE = 2**16
 def failure_reasons(outcome: Outcome) -> np.ndarray:
     """For each replicate, its first reason as an index into FAILURES, or -1."""
     finite = np.isfinite(outcome.estimate).reshape(len(outcome.code), -1).all(1)
-    flagged = [outcome.code & int(trouble) != 0 for trouble in (Trouble.rank_deficient, Trouble.not_converged)]
+    reasons = (Trouble.rank_deficient | Trouble.tied_components, Trouble.not_converged)
+    flagged = [outcome.code & int(trouble) != 0 for trouble in reasons]
     return np.select([*flagged, ~finite | (outcome.code & int(Trouble.invalid_input) != 0)], [0, 1, 2], -1)
 
 

@@ -24,7 +24,8 @@ from jaxreg.core.spectrum import Spectrum
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Estimator, require_estimator
 from jaxreg.estimators.generalised import GLS
-from jaxreg.estimators.ridge import OLS, Quadratic, Ridge, factorised, log_grid
+from jaxreg.estimators.ridge import OLS, Ridge, log_grid
+from jaxreg.estimators.spectral import Spectral
 from jaxreg.theory.truth import Question, as_question
 
 _ORACLE_POINTS = 256
@@ -45,14 +46,14 @@ def risk(
     mean_at: ArrayLike = None,
     weights: ArrayLike = None,
 ) -> Risk:
-    """The exact risk of `OLS` or `Ridge` when `y = intercept + X @ beta + noise`, with X fixed.
+    """The exact risk of a linear estimator when `y = intercept + X @ beta + noise`, with X fixed.
 
     The noise is uncorrelated, with standard deviation `sigma`, and may have any distribution. By default the
     errors of the slopes are summed.
 
     Args:
-        estimator: `OLS`, `Ridge`, or `GLS`, whose `cov` is then that of the noise. For those that are not linear
-            in y, use `simulate`.
+        estimator: `OLS`, `Ridge`, `PCR`, `GradientDescent`, or `GLS`, whose `cov` is then that of the noise. For
+            those that are not linear in y, use `simulate`.
         X: `(n, p)`.
         beta: The true slopes: `(p,)`, or `(p, targets)` for one risk per target. With `mean`, None stands for
             the slopes of the least-squares approximation to it.
@@ -116,13 +117,13 @@ def oracle(
     return jax.block_until_ready(_oracle(linear, question, *_factorised(linear, question)))
 
 
-def _factorised(estimator: Quadratic, question: Question) -> tuple[Problem, Spectrum]:
-    problem, spectrum = factorised(estimator, question.data)
+def _factorised(estimator: Spectral, question: Question) -> tuple[Problem, Spectrum]:
+    problem, spectrum = estimator.factorised(question.data)
     return problem, spectrum.completed(problem)
 
 
-def require_linear(estimator: Any) -> Quadratic:
-    if not isinstance(require_estimator(estimator), Quadratic):
+def require_linear(estimator: Any) -> Spectral:
+    if not isinstance(require_estimator(estimator), Spectral):
         raise ValueError(
             f"{type(estimator).__name__} is not linear in y, so it has no exact risk. Use simulate, "
             "and then study.risk(name)."
@@ -164,7 +165,7 @@ def _smooth_errors(lam: Floats, setting: _Setting) -> tuple[Floats, Floats]:
     else:
         fixed = frozen(beta)
         moved = matmul(problem.rows.T, matmul(problem.rows, beta - fixed))
-        changes = problem.changes or Changes(jnp.zeros((len(beta),) * 2, beta.dtype), jnp.zeros_like(beta))
+        changes = problem.changes or Changes.none(problem.rows, beta)
         cross = changes.cross + matmul(changes.gram, beta) + moved
         noiseless = replace(
             problem, targets=problem.targets + matmul(problem.rows, fixed), changes=Changes(changes.gram, cross)
@@ -182,14 +183,14 @@ def _errors(lam: Floats, question: Question, problem: Problem, spectrum: Spectru
     return bias + question.fixed_bias, (variance + question.fixed_variance) * question.sigma**2
 
 
-def _is_invalid(estimator: Quadratic, question: Question) -> Any:
+def _is_invalid(estimator: Spectral, question: Question) -> Any:
     data = question.data
     valid = data.valid_design & data.valid_targets & (question.sigma >= 0)
     return ~valid | penalties.is_invalid(estimator.penalty(data))
 
 
 @partial(jax.jit, static_argnames="each")
-def _risk(estimator: Quadratic, question: Question, problem: Problem, spectrum: Spectrum, each: bool) -> Risk:
+def _risk(estimator: Spectral, question: Question, problem: Problem, spectrum: Spectrum, each: bool) -> Risk:
     lam = penalties.strength(estimator.penalty(question.data))
     bad = _is_invalid(estimator, question)
     bias, variance = (poison(bad, part) for part in _errors(lam, question, problem, spectrum))
