@@ -109,7 +109,7 @@ def _in_given_rows(result: Inference, rows: Rows) -> Inference:
     residuals = rows.y[:, 0] - matmul(rows.X.astype(rows.dtype), result.fit.coef) - result.fit.intercept
     names = ("leverage", "cooks_distance", "loo_residuals", "studentized_residuals", "log_likelihood", "aic", "bic")
     blank: Any = {name: getattr(result, name) * np.nan for name in names}
-    return replace(result, residuals=residuals, **blank)
+    return replace(result, fitted=rows.y[:, 0] - residuals, residuals=residuals, **blank)
 
 
 def _analyse(estimator: Quadratic, rows: Rows, fit: Fit | None, options: _Options) -> Inference:
@@ -155,6 +155,7 @@ def _analyse(estimator: Quadratic, rows: Rows, fit: Fit | None, options: _Option
         log_likelihood=-deviance / 2,
         aic=deviance + 2 * (fit.df + 1),
         bic=deviance + xp.log(count) * (fit.df + 1),
+        fitted=rows.y[:, 0] - residuals,
         residuals=residuals,
         loo_residuals=residuals / slack,
         studentized_residuals=scaled / xp.sqrt(poison(freedom <= 1, slack * fit.rss - scaled**2) / (freedom - 1)),

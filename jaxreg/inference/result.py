@@ -72,6 +72,7 @@ class Inference:
         log_likelihood: For normal errors.
         aic: With sigma counted as a parameter.
         bic: Likewise.
+        fitted: The fitted value of each row.
         residuals: `y` less the fitted values.
         loo_residuals: `y` less its prediction from the other rows.
         studentized_residuals: Each over its standard error from the other rows.
@@ -92,6 +93,7 @@ class Inference:
     log_likelihood: Scalar
     aic: Scalar
     bic: Scalar
+    fitted: PerRow
     residuals: PerRow
     loo_residuals: PerRow
     studentized_residuals: PerRow
