@@ -1,0 +1,7 @@
+"""Figures. Each function draws on `ax`, or on a new figure, and returns the matplotlib axes."""
+
+from jaxreg.plot.curves import convergence, trace, validation
+from jaxreg.plot.points import design, residuals
+from jaxreg.plot.studies import bias_variance, measures
+
+__all__ = ["bias_variance", "convergence", "design", "measures", "residuals", "trace", "validation"]
