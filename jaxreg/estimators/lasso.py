@@ -99,7 +99,7 @@ def _default_grid(estimator: Absolute, data: Compressed) -> Floats:
         share = 1e-3 * xp.where(weights > 0, weights, np.inf).min() * reciprocal(weights.max())
         spare = (data.count - data.columns - estimator.intercept).astype(data.dtype)
         noise = xp.sqrt(system.floor / xp.maximum(spare, 1)) * reciprocal(weights.max())
-        bottom = xp.where(spare > 0, xp.minimum(top * share, 0.02 * noise), top * share)
+        bottom = xp.where(spare > 0, xp.minimum(0.1 * top * share, 0.02 * noise), top * share)
         return xp.where(top > 0, xp.maximum(bottom, top * share * epsilon(top) ** 0.5), np.inf), top
 
     bottoms, tops = each_system(ends, problem, estimator.tasks(problem, highest)[0])
