@@ -7,7 +7,7 @@ import jax as _jax
 from jaxreg import convert, designs, linear, measures, normal, scenarios
 from jaxreg.base.results import Fit, Risk
 from jaxreg.base.status import FitWarning, Status
-from jaxreg.core.compress import compress
+from jaxreg.core.streaming import compress, merge
 from jaxreg.designs.design import design
 from jaxreg.estimators.constrained import ConstrainedRidge
 from jaxreg.estimators.filters import PCR, GradientDescent
@@ -25,6 +25,7 @@ from jaxreg.selection.validation import cv_curve, cv_error, cv_predict
 from jaxreg.simulation.run import simulate
 from jaxreg.simulation.scenario import LinearModel, Scenario
 from jaxreg.simulation.study import Study
+from jaxreg.storage import load, save
 from jaxreg.theory.risk import oracle, risk
 
 # jit narrows float64 before a library sees it, and a scoped switch breaks under jit and grad.
@@ -70,12 +71,15 @@ __all__ = [
     "fit",
     "infer",
     "linear",
+    "load",
     "measures",
+    "merge",
     "normal",
     "oracle",
     "path",
     "predict",
     "risk",
+    "save",
     "scenarios",
     "simulate",
 ]

@@ -12,7 +12,7 @@ from jaxreg.base.inputs import as_floats, as_nonnegative, as_numbers
 from jaxreg.base.rows import as_weights
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.tracing import known
-from jaxreg.core.compress import compress
+from jaxreg.core.streaming import compress
 from jaxreg.estimators.constrained import ConstrainedRidge
 from jaxreg.estimators.fitting import fit
 from jaxreg.estimators.ridge import Ridge

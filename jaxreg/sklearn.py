@@ -29,7 +29,7 @@ from jaxreg.estimators.small import fit_if_small
 from jaxreg.selection.criterion import errors
 from jaxreg.selection.schemes import Split
 from jaxreg.selection.shortcuts import criterion_for
-from jaxreg.selection.validation import _loo_predictions, whole_fit
+from jaxreg.selection.validation import loo_predictions, whole_fit
 
 with needing("sklearn"):
     from sklearn import get_config, linear_model
@@ -239,7 +239,7 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
         scorer, per_target = check_scoring(self, self.scoring), self._per_target(rows)
         scores, results = [], []
         for alpha in alphas.astype(rows.dtype):
-            result: Any = np.asarray(_loo_predictions(criterion, np.asarray(alpha))[0])
+            result: Any = np.asarray(loo_predictions(criterion, np.asarray(alpha))[0])
             if np.isnan(result).any():
                 rows.require_finite()
             if self.scoring is None:

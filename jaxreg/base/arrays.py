@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.columns import Columns
 from jaxreg.base.shapes import Floats, Matrix, PerColumn, Square
 
 _INVERSE_LEAF = 64
 
 
 def namespace(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
+    return np if isinstance(array, np.ndarray | np.generic | Columns) else jnp
 
 
 def matmul(left: Any, right: Any) -> Any:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.columns import dense
+from jaxreg.base.frames import is_frame, read_frame
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.tracing import has_float64, is_key, is_traced
 
@@ -41,6 +43,8 @@ def as_numbers(value: ArrayLike, name: str) -> Any:
 def _convert(value: Any, name: str) -> Any:
     if value is None:
         raise ValueError(f"{name} is missing: it must be an array of numbers, not None.")
+    if is_frame(value):
+        return dense(read_frame(value, name)[0])
     if isinstance(value, np.ma.MaskedArray):
         raise ValueError(f"{name} is a masked array. Drop or fill the masked entries, and pass a plain array.")
     if hasattr(value, "todense") or getattr(value, "is_sparse", False) is True:
@@ -166,14 +170,14 @@ def peek(array: Any) -> Any:
     return None if array is None else np.asarray(array)
 
 
-def require_finite(array: Any, name: str) -> None:
+def require_finite(array: Any, name: str, columns: tuple[str, ...] | None = None) -> None:
     values = None if array.dtype.kind in "iub" else peek(array)
     # The extremes show NaN and infinity without a mask the size of the data.
     if values is not None and values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        _refuse(~np.isfinite(values), values, name, "must be finite")
+        _refuse(~np.isfinite(values), values, name, "must be finite", columns)
 
 
-def _refuse(bad: np.ndarray, values: np.ndarray, name: str, rule: str) -> None:
+def _refuse(bad: np.ndarray, values: np.ndarray, name: str, rule: str, columns: tuple[str, ...] | None = None) -> None:
     if not bad.any():
         return
     index = np.unravel_index(bad.argmax(), bad.shape)
@@ -181,6 +185,10 @@ def _refuse(bad: np.ndarray, values: np.ndarray, name: str, rule: str) -> None:
     if not index:
         raise ValueError(f"{name} {rule}, but is {value}.")
     axes = ["row", "column"] if bad.ndim == 2 or name in ("X", "y", "weights") else ["position"] * bad.ndim
-    place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
+    places: Any = index
+    if columns:
+        axes, places = ["row", "column"], (index[0], repr(columns[index[1] if bad.ndim == 2 else 0]))
+    place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, places, strict=False))
+    advice = " To leave such rows out, pass missing='drop'." if name in ("X", "y") and np.isnan(values[index]) else ""
     others = f", and {bad.sum() - 1} more such values" if bad.sum() > 1 else ""
-    raise ValueError(f"{name} {rule}, but has {value} at {place} (counting from 0){others}.")
+    raise ValueError(f"{name} {rule}, but has {value} at {place} (counting from 0){others}.{advice}")

@@ -7,22 +7,28 @@ import numpy as np
 from jaxreg.base.tracing import is_traced
 
 
+def numbered(labels: Any, name: str) -> tuple[np.ndarray, list[Any]]:
+    """Each row's group, and the groups' labels in order of appearance."""
+    if not isinstance(labels, list | tuple) and is_traced(labels):
+        raise ValueError(f"The labels of {name} must be known at trace time: close over them.")
+    if isinstance(labels, str) or not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) != 1:
+        raise ValueError(f"{name} needs a vector, with one label per row.")
+    if not isinstance(labels, list | tuple):
+        labels = np.asarray(labels).tolist()
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+    for label, number in numbers.items():
+        if label is None or str(label != label) != "False":
+            raise ValueError(f"A label of {name} is missing at row {(codes == number).argmax()} (counting from 0).")
+    return codes, list(numbers)
+
+
 class Labels(bytes):
     """Groups are numbered in order of appearance, and held as bytes so that JAX can hash them."""
 
     @classmethod
     def of(cls, labels: Any, name: str) -> Self:
-        if not isinstance(labels, list | tuple) and is_traced(labels):
-            raise ValueError(f"The labels of {name} must be known at trace time: close over them.")
-        if isinstance(labels, str) or not hasattr(labels, "__len__") or getattr(labels, "ndim", 1) != 1:
-            raise ValueError(f"{name} needs a vector, with one label per row.")
-        values = labels if isinstance(labels, list | tuple) else np.asarray(labels).tolist()
-        numbers = {label: number for number, label in enumerate(dict.fromkeys(values))}
-        codes = np.array([numbers[label] for label in values], np.int32)
-        for label, number in numbers.items():
-            if label is None or str(label != label) != "False":
-                raise ValueError(f"A label of {name} is missing at row {(codes == number).argmax()} (counting from 0).")
-        return cls(codes.tobytes())
+        return cls(numbered(labels, name)[0].tobytes())
 
     @property
     def array(self) -> np.ndarray:

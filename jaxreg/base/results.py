@@ -1,8 +1,15 @@
 """What the public functions return."""
 
+import numpy as np
+
 from jaxreg.base.record import record, static
+from jaxreg.base.schema import NO_SCHEMA, Schema, term_names
 from jaxreg.base.shapes import Count, Flag, Floats
 from jaxreg.base.status import Status
+from jaxreg.base.tables import Table
+from jaxreg.base.tracing import is_traced
+
+_MOST_SHOWN = 400
 
 
 @record
@@ -92,6 +99,54 @@ class Fit:
     gap: Floats | None = None
     trace: Trace | None = None
     setting: str = static(default="lam")
+    schema: Schema = static(default=NO_SCHEMA)
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """One per row of `coef`, if X was a data frame. An indicator is named `column=level`."""
+        return self.schema.names
+
+    @property
+    def target_names(self) -> tuple[str, ...] | None:
+        return self.schema.targets
+
+    @property
+    def dropped(self) -> int:
+        """The rows that `missing="drop"` left out."""
+        return self.schema.dropped
+
+    def table(self) -> Table:
+        """The intercept and the slopes by name, to print or export."""
+        if self.rank.ndim:
+            raise ValueError("table takes a single fit, not a path or a batch.")
+        values = np.vstack([np.reshape(self.intercept, (1, -1)), np.reshape(self.coef, (len(self.coef), -1))])
+        targets = term_names(self.target_names, values.shape[1], "y") if self.coef.ndim > 1 else ["estimate"]
+        records = [
+            {"term": term, "target": target, "estimate": value}
+            for term, row in zip(["(intercept)", *term_names(self.names, len(self.coef))], values.tolist(), strict=True)
+            for target, value in zip(targets, row, strict=True)
+        ]
+        return Table(records, "target", dropped_notes(self.dropped))
+
+    def __repr__(self) -> str:
+        if (
+            is_traced(self)
+            or getattr(self.rank, "ndim", None) != 0
+            or self.coef.size > _MOST_SHOWN
+            or self.rss.size > 8
+        ):
+            shown = ("coef", "intercept", "rss", "df", "rank", "lam", "status", "dropped")
+            return f"Fit({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+        values = {self.setting: self.lam, "df": self.df, "RSS": self.rss}
+        line = ", ".join(
+            f"{name}: {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format}, threshold=8)}"
+            for name, value in values.items()
+        )
+        return f"{self.table()}\n{line}; {self.status}"
+
+
+def dropped_notes(dropped: int) -> tuple[str, ...]:
+    return (f"{dropped:,} {'row' if dropped == 1 else 'rows'} with missing values left out.",) if dropped else ()
 
 
 @record

@@ -42,11 +42,22 @@ def with_error(estimate: float, mcse: float) -> str:
     return f"{estimate:z.{max(places, 0)}f} ({mcse:.{max(places, 0)}f})"
 
 
+def inert(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return "'" + text if re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"-[\d.e+-]+", text) else text
+
+
+def _cell(record: dict[str, Any]) -> str:
+    if "count" in record:
+        return f"{record['count']:,}"
+    return with_error(record["estimate"], record["mcse"]) if "mcse" in record else f"{record['estimate']:z.6g}"
+
+
 @dataclass(frozen=True)
 class Table:
     """Tidy records, shown with one column for each value of the field `across`.
 
-    A record holds labels, and then either `estimate` and `mcse`, or a `count`.
+    A record holds labels, and then either a `count`, or an `estimate` and perhaps its `mcse`.
     """
 
     records: list[dict[str, Any]]
@@ -58,8 +69,7 @@ class Table:
         columns = list(dict.fromkeys(record[self.across] for record in self.records))
         rows: dict[tuple[str, ...], dict[str, str]] = {}
         for record in self.records:
-            cell = f"{record['count']:,}" if "count" in record else with_error(record["estimate"], record["mcse"])
-            rows.setdefault(tuple(str(record[name]) for name in labels), {})[record[self.across]] = cell
+            rows.setdefault(tuple(str(record[name]) for name in labels), {})[record[self.across]] = _cell(record)
         body = [[*key, *(cells.get(column, "n/a") for column in columns)] for key, cells in rows.items()]
         return [*labels, *map(str, columns)], body, len(labels)
 
@@ -79,12 +89,6 @@ class Table:
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
         """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         header, body, labels = self._layout()
-
-        def inert(text: str) -> str:
-            return (
-                "'" + text if re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"-[\d.e+-]+", text) else text
-            )
-
         buffer = io.StringIO()
         rows = ([*map(inert, row[:labels]), *row[labels:]] for row in body)
         csv.writer(buffer, lineterminator="\n").writerows([list(map(inert, header)), *rows])

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.columns import Columns, dense
+
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,9 +43,18 @@ def _in_host_memory(leaf: Any) -> bool:
     return not isinstance(leaf, jax.Array) or [device.platform for device in leaf.devices()] == ["cpu"]
 
 
+def gathered(array: Any) -> Any:
+    """JAX gathers along automatic mesh axes by itself, but refuses to along explicit ones."""
+    sharding = jax.typeof(array).sharding if isinstance(array, jax.Array) else None
+    if sharding is None or not sharding.mesh.explicit_axes:
+        return array
+    mesh = sharding.mesh if is_traced(array) else array.sharding.mesh
+    return jax.reshard(array, jax.NamedSharding(mesh, jax.P()))
+
+
 def to_numpy(tree: T) -> T:
-    """Random keys have no NumPy form, and stay as they are."""
-    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.asarray(leaf), tree)
+    """Random keys have no NumPy form, and stay as they are. So do `Columns`."""
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) or isinstance(leaf, Columns) else np.asarray(leaf), tree)
 
 
 def is_key(value: Any) -> bool:
@@ -76,7 +87,7 @@ def host_or_compiled(kernel: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(kernel)
     def run(*arguments: Any) -> T:
         if not on_host(arguments):
-            return compiled(*arguments)
+            return compiled(*jax.tree.map(dense, arguments))
         # The context keeps concrete data concrete when the caller is itself being traced.
         with np.errstate(all="ignore"), jax.core.eval_context():
             return kernel(*to_numpy(arguments))

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.arrays import namespace
+from jaxreg.base.columns import dense
 from jaxreg.base.progress import with_progress
 from jaxreg.base.threads import in_threads
 from jaxreg.base.tracing import is_traced, on_cpu
@@ -24,7 +26,7 @@ def _block_length(width: int, on_host: bool) -> int:
 
 def _layout(rows: Any) -> tuple[int, int, bool]:
     leaves = jax.tree.leaves(rows)
-    total, on_host = len(leaves[0]), isinstance(leaves[0], np.ndarray)
+    total, on_host = len(leaves[0]), namespace(leaves[0]) is np
     return total, _block_length(sum(leaf.size // total for leaf in leaves), on_host), on_host
 
 
@@ -32,7 +34,7 @@ def sum_over_blocks(kernel: Callable[[Any], T], rows: Any) -> T:
     """Add up `kernel(block)`, where `rows` is a pytree of arrays that share their first axis."""
     total, length, on_host = _layout(rows)
     if total <= length:
-        return kernel(rows)
+        return kernel(jax.tree.map(dense, rows))
     return (_sum_on_host if on_host else _sum_in_loop)(kernel, rows, total, length)
 
 
@@ -78,7 +80,7 @@ def map_blocks(kernel: Callable[[Any], T], rows: Any) -> T:
     """Like `sum_over_blocks`, for a kernel that returns something for each row."""
     total, length, on_host = _layout(rows)
     if total <= length:
-        return kernel(rows)
+        return kernel(jax.tree.map(dense, rows))
     if on_host:
         starts = with_progress(range(0, total, length), "blocks of rows")
         parts = [kernel(jax.tree.map(itemgetter(slice(start, start + length)), rows)) for start in starts]

@@ -7,25 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import column_norms, frozen, matmul, namespace, safe_sqrt, sum_squares
+from jaxreg.base.columns import dense
 from jaxreg.base.inputs import cast
-from jaxreg.base.rows import Rows, as_rows
-from jaxreg.base.shapes import ArrayLike, Floats, PerRow
-from jaxreg.base.tracing import broadcasting, host_or_compiled, known
+from jaxreg.base.rows import Rows
+from jaxreg.base.shapes import Floats, PerRow
+from jaxreg.base.tracing import host_or_compiled, known
 from jaxreg.core.compressed import Changes, Compressed, Mean
 from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.core.rank import rounding_noise
 from jaxreg.core.triangle import count_rows, reduce_to_triangle
-
-
-@broadcasting
-def compress(X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> Compressed:
-    """Reduce data to size p by p. Pass the result to `fit` or `path` as `X`, with no `y`.
-
-    >>> data = compress([0, 1, 2, 3], [1, 3, 2, 6])
-    >>> data.rows.shape
-    (1, 1)
-    """
-    return compress_checked(as_rows(X, y, weights))
 
 
 def compress_checked(rows: Rows) -> Compressed:
@@ -38,7 +28,7 @@ def compress_checked(rows: Rows) -> Compressed:
 @host_or_compiled
 def compress_rows(data: Rows) -> Compressed:
     if len(data.X) <= data.columns:
-        return rotate_rows(data)
+        return rotate_rows(replace(data, X=dense(data.X)))
     reduced = reduce_to_triangle(frozen(data))
     return reduced if namespace(data.y) is np else _differentiable(reduced, data)
 
@@ -103,23 +93,27 @@ def rotate_rows(data: Rows) -> Compressed:
         return rows, Mean(origin, offset)
 
     (rows, x_mean), (targets, y_mean) = reflect(data.X), reflect(data.y)
-    spread = column_norms(frozen(rows))
-    spread = xp.where(spread <= rounding_noise(spread, frozen(x_mean.value * xp.sqrt(total)), len(rows)), 0, spread)
-    spread = with_derivatives_of(
-        lambda rows, spread: jnp.sqrt(jnp.where(spread > 0, sum_squares(rows), 1)), spread, rows, spread
-    )
     return Compressed(
         rows=rows,
         targets=targets,
         residual=xp.zeros(data.responses, data.dtype),
         x_mean=x_mean,
         y_mean=y_mean,
-        spread=spread,
+        spread=spread_of(rows, x_mean, total),
         weight=total,
         count=count_rows(data),
         conditioning=None,
         anchor=anchor,
         single=data.single,
+    )
+
+
+def spread_of(rows: Floats, mean: Mean, weight: Floats) -> Floats:
+    """The norms of centred columns; 0 for one that holds only rounding error."""
+    xp, spread = namespace(rows), column_norms(frozen(rows))
+    spread = xp.where(spread <= rounding_noise(spread, frozen(mean.value * xp.sqrt(weight)), len(rows)), 0, spread)
+    return with_derivatives_of(
+        lambda rows, spread: jnp.sqrt(jnp.where(spread > 0, sum_squares(rows), 1)), spread, rows, spread
     )
 
 

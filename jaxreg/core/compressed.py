@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.base.arrays import column_of, namespace
 from jaxreg.base.record import record, static
+from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerColumn, PerResponse, Scalar, Square
 
 
@@ -79,6 +80,13 @@ class Compressed:
     single: bool = static(default=False)
     pieces: tuple["Compressed", ...] = ()  # One per fold, if `compress` was given folds.
     labels: tuple[Any, ...] = static(default=())  # Those folds' labels.
+    schema: Schema = static(default=NO_SCHEMA)
+
+    def bare(self) -> "Compressed":
+        """Without folds and names, which kernels do not need and would compile anew for."""
+        return (
+            replace(self, pieces=(), labels=(), schema=NO_SCHEMA) if self.pieces or self.schema != NO_SCHEMA else self
+        )
 
     @property
     def wide(self) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -85,8 +86,8 @@ class Descended(Filtered):
         reach, steps = self._reach(top), setting
         shares = reach * strengths
         # The quotient's derivatives cancel near 0, where the binomial series is exact to rounding.
-        near_zero, series = shares * jnp.maximum(steps, 1) < 0.02, 1
-        for order in range(8, 1, -1):
+        near_zero, series = shares * jnp.maximum(steps, 1) < 0.01, 1
+        for order in range(6, 1, -1):
             series = 1 - series * jnp.where(near_zero, shares, 0) * (steps - order + 1) / order
         shares = jnp.where(near_zero, 0.5, shares)
         quotient = jnp.where(near_zero, steps * series, _kept_and_lost(shares, steps)[0] / shares)
@@ -122,6 +123,7 @@ class FilterEquations:
         gram = matmul(short, short.T)
         return gram if problem.changes is None else gram + problem.changes.gram * unit * unit[:, None]
 
+    @jax.jit
     def _inverse(self) -> Square:
         gram = self._gram()
         strengths, vectors = (part[..., ::-1] for part in jnp.linalg.eigh(finite_or_zero(frozen(gram))))
@@ -132,8 +134,7 @@ class FilterEquations:
         def function(strengths: Floats) -> Floats:
             return self.spectrum.inverse(strengths, top, self.setting)[0]
 
-        value, slope = value_and_slope(function, strengths)
-        bend = value_and_slope(lambda at: value_and_slope(function, at)[1], strengths)[1]
+        (value, slope), (_, bend) = value_and_slope(lambda at: value_and_slope(function, at), strengths)
         resolution = frozen(self.spectrum.inverse(strengths, top, self.setting)[1])
         close = abs(gaps) <= closeness * jnp.maximum(jnp.maximum(strengths[:, None], strengths), resolution)
         per_gap = reciprocal(gaps * ~close)

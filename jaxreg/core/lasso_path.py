@@ -120,7 +120,7 @@ def finish_in_dual(
     """
     xp, rows, dtype = namespace(levels), system.rows, levels.dtype
     borrowed = (system.ridge == 0).astype(dtype) * epsilon(levels) ** 0.4
-    curvature, trials = system.ridge + borrowed, _TRIAL_STEPS.astype(dtype)[:, None]
+    curvature, trials = system.ridge + borrowed, xp.asarray(_TRIAL_STEPS, dtype)[:, None]
 
     def step(state: Any) -> Any:
         progress, pending, residual, centre = state

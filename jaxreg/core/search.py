@@ -12,7 +12,7 @@ from jaxreg.base.shapes import Floats
 _MOST_REFINEMENTS = 30
 
 
-def value_and_slope(function: Callable[[Floats], Floats], at: Floats) -> tuple[Floats, Floats]:
+def value_and_slope(function: Callable[[Floats], Any], at: Floats) -> tuple[Any, Any]:
     """For a function that acts on each entry of `at` separately."""
     return jax.jvp(function, (at,), (jnp.ones_like(at),))
 

@@ -47,6 +47,11 @@ class Estimator:
         """Whether compressed data are not enough."""
         return False
 
+    @property
+    def reads_blocks(self) -> bool:
+        """Whether its kernels take the rows only block by block, so that a frame need not be copied."""
+        return not self.needs_rows
+
     def at(self, setting: Any) -> Self:
         """The estimator with a new value of the one setting that a grid varies."""
         if not hasattr(self, self.setting):
@@ -131,7 +136,7 @@ def _fit_each(estimator: Estimator, data: Data, grid: Floats) -> Fit:
 
 
 def compressed(data: Data) -> Compressed:
-    return data if isinstance(data, Compressed) else compress_rows(data)
+    return data.bare() if isinstance(data, Compressed) else compress_rows(data)
 
 
 def require_estimator(estimator: Any) -> Estimator:

@@ -1,40 +1,61 @@
 """`fit`, `path` and `predict`."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.base.arrays import matmul
+from jaxreg.base.columns import dense
+from jaxreg.base.frames import is_frame, read_frame
+from jaxreg.base.given import Given, drops_missing, filled, incomplete_rows, read_rows
 from jaxreg.base.inputs import as_matrix, as_numbers, cast, peek, require_finite, working_dtype
 from jaxreg.base.results import Fit, Trace
-from jaxreg.base.rows import Rows, as_rows
+from jaxreg.base.rows import Rows
+from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Status, Trouble, troubles, warn
-from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, to_jax
+from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, on_host, to_jax
 from jaxreg.core.compressed import Compressed
+from jaxreg.core.shards import compress_shards, row_axes
 from jaxreg.estimators.contract import Data, Estimator, require_estimator
 from jaxreg.estimators.small import fit_if_small
 
 
 @broadcasting
-def fit(estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None) -> Fit:
+def fit(
+    estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, weights: ArrayLike = None, missing: str = "error"
+) -> Fit:
     """Fit an estimator.
 
     Args:
         estimator: Such as `Ridge(1.0)`.
-        X: `(n, p)`; a vector is one column. Or the result of `compress`, with no `y`.
+        X: `(n, p)`, an array or a data frame; a vector is one column. Or the result of `compress`, with no `y`.
         y: `(n,)`, or `(n, targets)`.
         weights: `(n,)`, not negative. A zero drops the row.
+        missing: `"drop"` leaves out the rows that have a missing value, and counts them in `Fit.dropped`.
 
     Raises:
         ValueError: For bad shapes, types or values. Under `jit` and `vmap`, bad values give NaN and a flag.
     """
-    data = as_data(X, y, weights)
-    estimator = require_estimator(estimator).checked(data)
+    estimator, data, schema = _prepared(estimator, X, y, weights, missing)
     result = fit_if_small(estimator, data) or to_jax(_trimmed(estimator.fit(data)))
     report(result.status, data)
-    return result
+    return result if schema is NO_SCHEMA else replace(result, schema=schema)
+
+
+def _prepared(
+    estimator: Estimator, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str
+) -> tuple[Estimator, Data, Schema]:
+    given = as_given(require_estimator(estimator), X, y, weights, missing)
+    estimator, data = estimator.checked(given.data), given.data
+    if isinstance(data, Rows) and type(data.X) is not np.ndarray:
+        if not estimator.needs_rows and row_axes(data.X):
+            data = compress_shards(data)
+        elif not (estimator.reads_blocks and on_host((estimator, data))):
+            data = given.dense().data
+    return estimator, data, given.schema
 
 
 def _trimmed(fit: Fit) -> Fit:
@@ -50,25 +71,39 @@ def _trimmed(fit: Fit) -> Fit:
 
 @broadcasting
 def path(
-    estimator: Estimator, X: ArrayLike, y: ArrayLike = None, *, grid: ArrayLike = None, weights: ArrayLike = None
+    estimator: Estimator,
+    X: ArrayLike,
+    y: ArrayLike = None,
+    *,
+    grid: ArrayLike = None,
+    weights: ArrayLike = None,
+    missing: str = "error",
 ) -> Fit:
     """Fit at every value of a grid, from one factorisation. The `Fit` has a leading grid axis.
 
     The grid replaces a plain `lam`, and multiplies a `PerFeature`, `PerGroup` or `PerTarget` one. The default
     rises through the setting's whole range, and derivatives hold it fixed.
     """
-    data = as_data(X, y, weights)
-    estimator = require_estimator(estimator).checked(data)
+    estimator, data, schema = _prepared(estimator, X, y, weights, missing)
     result = to_jax(estimator.path(data, estimator.checked_grid(grid, data)))
     report(result.status, data)
-    return result
+    return replace(result, schema=schema)
 
 
 @broadcasting
-def predict(fit: Fit, X: ArrayLike) -> Floats:
-    """Predictions at the rows of X: `(n,)` or `(n, targets)`, after any grid or `vmap` axes of the fit."""
+def predict(fit: Fit, X: ArrayLike, *, missing: str = "error") -> Floats:
+    """Predictions at the rows of X: `(n,)` or `(n, targets)`, after any grid or `vmap` axes of the fit.
+
+    A data frame's columns are matched by name, if the fit has names. With `missing="drop"`, a row with a missing
+    value keeps its place, and its prediction is NaN.
+    """
+    fit = getattr(fit, "fit", fit)
     if not isinstance(fit, Fit):
-        raise ValueError(f"predict takes the result of fit or path first, not a {type(fit).__name__}.")
+        raise ValueError(f"predict takes the result of fit, path or infer first, not a {type(fit).__name__}.")
+    drop, names = drops_missing(missing), None
+    if is_frame(X):
+        X, schema = read_frame(X, "X", fit.schema)
+        X, names = dense(X), schema.names
     passed = as_numbers(X, "X")
     design = as_matrix(passed, "X")
     columns = fit.coef.shape[fit.rank.ndim]
@@ -80,7 +115,7 @@ def predict(fit: Fit, X: ArrayLike) -> Floats:
     coef, intercept = (fit.coef[..., None], fit.intercept[..., None]) if single else (fit.coef, fit.intercept)
     predictions, finite = _affine(cast(design, dtype), cast(coef, dtype), intercept)
     if is_traced(finite) or not finite:
-        require_finite(design, "X")
+        require_finite(filled(design, incomplete_rows(design)) if drop else design, "X", names)
     return to_jax(predictions[..., 0] if single else predictions)
 
 
@@ -91,12 +126,15 @@ def _affine(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]
     return predictions, abs(predictions.sum()) < np.inf
 
 
-def as_data(X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> Data:
+def as_given(estimator: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str) -> Given:
+    intercept = bool(getattr(estimator, "intercept", True))
     if not isinstance(X, Compressed):
-        return as_rows(X, y, weights)
+        return read_rows(X, y, weights, missing, intercept=intercept)
     if y is not None or weights is not None:
         raise ValueError("Compressed data already hold y and the weights: pass those to compress instead.")
-    return X
+    if X.schema.categories and not intercept:
+        raise ValueError("Compressed categories leave their first level to the intercept, so the model needs one.")
+    return Given(replace(X, schema=NO_SCHEMA), X.schema)
 
 
 def report(status: Status, data: Data) -> None:

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, frozen, matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
+from jaxreg.base.given import read_rows
 from jaxreg.base.inputs import as_level
 from jaxreg.base.labels import Labels
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
-from jaxreg.base.rows import Rows, as_rows
+from jaxreg.base.rows import Rows
+from jaxreg.base.schema import NO_SCHEMA
 from jaxreg.base.shapes import ArrayLike, Floats, PerRow, Square
 from jaxreg.base.status import Status, Trouble, flag
 from jaxreg.base.tracing import broadcasting, host_or_compiled, to_jax
@@ -26,7 +28,7 @@ from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic, Ridge, fit_compressed
 from jaxreg.inference import covariance as sandwich
 from jaxreg.inference.covariance import LEVERAGE_POWERS, Covariance, Frame
-from jaxreg.inference.result import Estimates, Inference
+from jaxreg.inference.result import PER_ROW, Estimates, Inference
 
 
 @record
@@ -46,6 +48,7 @@ def infer(
     weights: ArrayLike = None,
     clusters: Any = None,
     level: float = 0.95,
+    missing: str = "error",
 ) -> Inference:
     """Fit one target, and give standard errors, tests, intervals and diagnostics. It prints as a table.
 
@@ -59,8 +62,10 @@ def infer(
         weights: Precision weights: row i has variance `sigma**2 / weights[i]`.
         clusters: One label per row. Intervals and tests then have one degree of freedom fewer than the clusters.
         level: Of the intervals.
+        missing: As for `fit`. The values for a dropped row are NaN.
     """
-    rows = as_rows(X, y, weights)
+    named = read_rows(X, y, weights, missing, intercept=require_estimator(estimator).intercept).dense()
+    rows = named.data
     if rows.responses > 1:
         raise ValueError(f"infer takes one target, but y has {rows.responses}. Map it over them with jax.vmap.")
     given = rows = replace(rows, single=True)
@@ -79,6 +84,9 @@ def infer(
     if isinstance(estimator, GLS):
         result = _in_given_rows(result, given)
     report(result.status, given)
+    if named.schema is not NO_SCHEMA:
+        by_row: Any = {name: named.by_row(getattr(result, name)) for name in PER_ROW}
+        result = replace(result, fit=replace(result.fit, schema=named.schema), **by_row)
     return to_jax(result) if not is_cheap(rows) else result
 
 

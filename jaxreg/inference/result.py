@@ -1,5 +1,6 @@
 """What `infer` returns."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, known
 from jaxreg.inference.covariance import Covariance
 from jaxreg.inference.distributions import f_tail, t_critical
 from jaxreg.inference.summary import summary
+
+PER_ROW = ("fitted", "residuals", "loo_residuals", "studentized_residuals", "leverage", "cooks_distance")
 
 
 @record
@@ -125,6 +128,11 @@ class Inference:
     def confint(self) -> Floats:
         return self.slopes.confint
 
+    def without_rows(self) -> "Inference":
+        """With None for the values that belong to single rows. Tests and intervals still work."""
+        blank: Any = dict.fromkeys(PER_ROW)
+        return replace(self, **blank)
+
     def _contrasts(self, contrast: ArrayLike) -> Floats:
         array, columns = as_floats(contrast, "contrast", self.sigma.dtype), len(self.fit.coef)
         if array.ndim not in (1, 2) or array.shape[-1] != columns:
@@ -174,7 +182,7 @@ class Inference:
         ).confint
 
     def _at(self, X: ArrayLike) -> tuple[Floats, Floats]:
-        new = as_floats(as_design(X), "X", self.sigma.dtype)
+        new = as_floats(as_design(X, like=self.fit.schema), "X", self.sigma.dtype)
         if new.shape[1] != len(self.fit.coef):
             raise ValueError(f"The fit has {len(self.fit.coef)} columns, but X has {new.shape[1]}.")
         return _combine(self.covariance, self.fit.coef, new, self.centre)

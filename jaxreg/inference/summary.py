@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.base.results import dropped_notes
+from jaxreg.base.schema import term_names
 from jaxreg.base.tables import aligned
 
 
@@ -27,7 +29,7 @@ def summary(result: Any) -> str:
     slopes, tail = result.slopes, 50 * (1 - result.slopes.level)
     header = ["", "estimate", "std. error", *(["t", "p"] if slopes.unbiased else []), f"{tail:g}%", f"{100 - tail:g}%"]
     rows = [] if result.intercept is None else _rows(["intercept"], result.intercept)
-    rows += _rows([f"x{index}" for index in range(len(slopes.estimate))], slopes)
+    rows += _rows(term_names(result.fit.names, len(slopes.estimate)), slopes)
     lines = [
         f"{'Least squares' if slopes.unbiased else 'Ridge'}, with {result.kind} standard errors\n",
         aligned(header, rows),
@@ -42,6 +44,7 @@ def summary(result: Any) -> str:
         lines.append(
             "Standard errors are conditional on lam and exclude bias, so intervals cover less often than stated."
         )
+    lines += dropped_notes(result.fit.dropped)
     if not result.status.ok:
         lines.append(f"{result.status}: n/a marks what the data do not determine.")
     return "\n".join(lines)

@@ -49,14 +49,14 @@ def trace(
     if against == "setting" and x.ndim > 1:
         raise ValueError("This path has several penalties at each point of its grid. Pass against='df'.")
     coef, x = coef.reshape(*coef.shape[:2], -1), x.reshape(len(x), -1)
-    targets = style.names_of(getattr(fit, "target_names", None), coef.shape[2], "target")
+    targets = style.names_of(fit.target_names, coef.shape[2], "target")
     index = style.position(0 if target is None and len(targets) == 1 else target, targets, "target")
     coef, x = coef[..., index], x[:, index if x.shape[1] > 1 else 0]
 
     ax = style.axes(ax)
-    entries = _lines(ax, x, coef, style.names_of(getattr(fit, "names", None), coef.shape[1], "column"), "column")
+    entries = _lines(ax, x, coef, style.names_of(fit.names, coef.shape[1], "column"), "column")
     ax.axhline(0, **GUIDE)
-    style.setting_axis(ax, x, "df" if against == "df" else getattr(fit, "setting", None) or "lam")
+    style.setting_axis(ax, x, "df" if against == "df" else fit.setting)
     ax.set_ylabel("coefficient")
     style.legend(ax, entries, targets[index] if len(targets) > 1 else None)
     return ax
@@ -77,7 +77,7 @@ def validation(result: Curve | Fit, *, target: int | str | None = None, ax: Axes
     order = np.argsort(curve.grid)
     grid = np.asarray(curve.grid)[order]
     error, std_error = (np.asarray(part)[order].reshape(len(grid), -1) for part in (curve.error, curve.std_error))
-    chosen, mark = getattr(curve, "chosen", None), "chosen"
+    chosen, mark = curve.chosen, "chosen"
     if chosen is None:
         chosen, mark = grid[np.nan_to_num(error, nan=np.inf).argmin(0)], "least error"
     chosen = np.broadcast_to(chosen, error.shape[1])
@@ -100,7 +100,7 @@ def validation(result: Curve | Fit, *, target: int | str | None = None, ax: Axes
     heights = [np.interp(value, grid, column) for value, column in zip(chosen, error.T, strict=True)]
     size = 5 if len(chosen) <= len(COLOURS) else 3
     entries.append((ax.plot(chosen, heights, "o", color=COLOURS[-1], markersize=size, zorder=4)[0], mark))
-    style.setting_axis(ax, grid, getattr(curve, "setting", None) or "lam")
+    style.setting_axis(ax, grid, curve.setting)
     _skip_flat_start(ax, grid, error, chosen.min())
     if np.nanmax(error) > 30 * np.nanmin(error) > 0:
         ax.set_yscale("log", nonpositive="mask")

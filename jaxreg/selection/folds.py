@@ -28,12 +28,6 @@ def held_indices(fold_of_row: np.ndarray, weights: Any) -> list[np.ndarray]:
     return np.split(ordered, np.flatnonzero(np.diff(fold_of_row[ordered])) + 1)
 
 
-def subset(rows: Rows, indices: np.ndarray) -> Rows:
-    contiguous = indices[-1] - indices[0] + 1 == len(indices)
-    chosen = slice(indices[0], indices[-1] + 1) if contiguous else indices
-    return jax.tree.map(lambda leaf: leaf[chosen], rows)
-
-
 def map_folds(function: Callable[[Rows, PerRow], T], rows: Rows, fold_of_row: Any, count: int) -> T:
     """`function(training rows, which rows are held out)` for each fold. Shapes stay fixed: weights do the dropping."""
     weights = row_weights(rows)
@@ -66,7 +60,7 @@ def map_compressed_folds(
         return map_folds(masked, rows, fold_of_row, count)
 
     folds = held_indices(fold_of_row, weights)
-    pieces = [compress_rows(subset(rows, indices)) for indices in folds]
+    pieces = [compress_rows(rows.subset(indices)) for indices in folds]
     if len(pieces) > 1 and len(weights) > rows.columns:
         trains = all_but_each(pieces)
     else:

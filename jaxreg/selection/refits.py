@@ -23,7 +23,7 @@ from jaxreg.core.equations import residual_squares
 from jaxreg.core.problem import pose
 from jaxreg.estimators.contract import Data, Estimator
 from jaxreg.selection.criterion import CHUNK_CELLS
-from jaxreg.selection.folds import held_out, map_compressed_folds, map_folds, subset, summarise_folds
+from jaxreg.selection.folds import held_out, map_compressed_folds, map_folds, summarise_folds
 from jaxreg.selection.schemes import LOO, Split
 
 Coefficients = tuple[Floats, Floats, Count]  # (settings, p, targets), (settings, targets), flags
@@ -81,7 +81,7 @@ def _function_fits(function: Callable[..., Any], rows: Rows, fold_of_row: Any, c
     used = True if weights is None else weights > 0
     fits = []
     for fold in with_progress(np.unique(fold_of_row[fold_of_row >= 0]).tolist(), "folds"):
-        train = subset(rows, np.flatnonzero((fold_of_row != fold) & used))
+        train = rows.subset(np.flatnonzero((fold_of_row != fold) & used))
         X, y = (jnp.asarray(part, rows.dtype) for part in (train.X, train.y[:, 0] if rows.single else train.y))
         fits.append(unpack(function(X, y, **({"weights": train.weights} if weighted else {})), rows))
     return stack(fits)

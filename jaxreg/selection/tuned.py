@@ -28,6 +28,7 @@ from jaxreg.selection.choice import at_edge, best_index, refined_minimum, search
 from jaxreg.selection.criterion import at_one_lam
 from jaxreg.selection.many_lams import free_lams
 from jaxreg.selection.refits import refit_errors
+from jaxreg.selection.schemes import Holdout
 from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, uses_whole_fit
 from jaxreg.selection.validation import whole_fit
 from jaxreg.selection.whole_fit import is_constant
@@ -62,7 +63,7 @@ class Tuned(Estimator):
 
     @property
     def intercept(self) -> bool:  # type: ignore[override]
-        return self.estimator.intercept
+        return require_estimator(self.estimator).intercept
 
     @property
     def standardize(self) -> bool:  # type: ignore[override]
@@ -71,6 +72,10 @@ class Tuned(Estimator):
     @property
     def needs_rows(self) -> bool:
         return self.cv.needs_rows
+
+    @property
+    def reads_blocks(self) -> bool:
+        return isinstance(self.estimator, Ridge) and not self.frees_lams and not isinstance(self.cv, Holdout)
 
     def unstandardised(self) -> Self:
         return replace(self, estimator=self.estimator.unstandardised())

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, safe_sqrt
+from jaxreg.base.given import Given
 from jaxreg.base.results import Curve
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike, Count, Floats
@@ -16,7 +17,7 @@ from jaxreg.core.derivatives import cheap_in_lam
 from jaxreg.core.solve import solve_with
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed, require_estimator
-from jaxreg.estimators.fitting import as_data, report
+from jaxreg.estimators.fitting import as_given, report
 from jaxreg.estimators.ridge import OLS, Quadratic, default_lams
 from jaxreg.selection.criterion import errors
 from jaxreg.selection.leave_one_out import LeaveOneOut
@@ -26,7 +27,15 @@ from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, use
 
 
 @broadcasting
-def cv_error(estimator: Any, X: ArrayLike, y: ArrayLike = None, *, cv: Any = None, weights: ArrayLike = None) -> Floats:
+def cv_error(
+    estimator: Any,
+    X: ArrayLike,
+    y: ArrayLike = None,
+    *,
+    cv: Any = None,
+    weights: ArrayLike = None,
+    missing: str = "error",
+) -> Floats:
     """The weighted mean squared held-out error: a number, or one per target. It is differentiable.
 
     Args:
@@ -35,12 +44,13 @@ def cv_error(estimator: Any, X: ArrayLike, y: ArrayLike = None, *, cv: Any = Non
         y: As for `fit`.
         cv: A scheme. None means `LOO()` for OLS and ridge, and otherwise ten interleaved folds.
         weights: As for `fit`.
+        missing: As for `fit`.
 
     >>> from jaxreg import Ridge
     >>> round(float(cv_error(Ridge(1.0), [0, 1, 2, 3], [1, 3, 2, 6])), 6)
     4.307574
     """
-    estimator, cv, data = _checked(estimator, cv, X, y, weights)
+    estimator, cv, (data, *_) = _checked(estimator, cv, X, y, weights, missing)
     error = _validate(estimator, cv, data, None, None).error
     return error[0]
 
@@ -54,9 +64,10 @@ def cv_curve(
     cv: Any = None,
     grid: ArrayLike = None,
     weights: ArrayLike = None,
+    missing: str = "error",
 ) -> Curve:
     """`cv_error` and its standard error along a grid, which is read as in `path`."""
-    estimator, cv, data = _checked(require_estimator(estimator), cv, X, y, weights)
+    estimator, cv, (data, *_) = _checked(require_estimator(estimator), cv, X, y, weights, missing)
     grid, whole = estimator.checked_grid(grid, data), None
     if isinstance(estimator, OLS):
         raise estimator.no_setting()
@@ -67,29 +78,35 @@ def cv_curve(
 
 
 @broadcasting
-def cv_predict(estimator: Any, X: ArrayLike, y: ArrayLike, *, cv: Any = None, weights: ArrayLike = None) -> Floats:
+def cv_predict(
+    estimator: Any, X: ArrayLike, y: ArrayLike, *, cv: Any = None, weights: ArrayLike = None, missing: str = "error"
+) -> Floats:
     """Each row's prediction from the fit that held it out, shaped like y. NaN for a row that is never held out."""
-    estimator, cv, rows = _checked(estimator, cv, X, y, weights)
+    estimator, cv, given = _checked(estimator, cv, X, y, weights, missing)
+    rows = given.data
     if not isinstance(cv, Split) or not isinstance(rows, Rows):
         raise ValueError(f"{type(cv).__name__} holds out no rows, so it has no predictions. Use LOO().")
     if isinstance(estimator, Quadratic) and isinstance(cv, LOO):
         criterion = criterion_for(estimator, cv, rows, whole_fit(estimator, rows))
-        predictions, code = _loo_predictions(criterion, penalties.strength(estimator.penalty(rows)))
+        predictions, code = loo_predictions(criterion, penalties.strength(estimator.penalty(rows)))
         predictions = poison(penalties.is_invalid(estimator.penalty(rows)), to_jax(predictions))
     else:
         predictions, code = held_out_predictions(estimator, cv, rows)
     rows.require_finite()
     report(Status(code), rows)
-    return to_jax(predictions[:, 0] if rows.single else predictions)
+    return to_jax(given.by_row(predictions[:, 0] if rows.single else predictions))
 
 
-def _checked(estimator: Any, cv: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike) -> tuple[Any, Scheme, Data]:
-    data = as_data(X, y, weights)
+def _checked(
+    estimator: Any, cv: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str
+) -> tuple[Any, Scheme, Given]:
+    given = as_given(estimator, X, y, weights, missing).dense()
+    data = given.data
     if isinstance(cv, Evidence):
         raise ValueError("Evidence is a criterion for Tuned, not a held-out error.")
     if isinstance(estimator, type) or not callable(estimator):
         estimator = require_estimator(estimator).checked(data)
-    return estimator, checked_scheme(cv, estimator, data), data
+    return estimator, checked_scheme(cv, estimator, data), given
 
 
 def whole_fit(estimator: Quadratic, data: Data) -> Whole:
@@ -125,7 +142,7 @@ def as_curve(data: Data, grid: Any, error: Floats, std_error: Floats, code: Coun
 
 
 @host_or_compiled
-def _loo_predictions(criterion: LeaveOneOut, lam: Floats) -> tuple[Floats, Count]:
+def loo_predictions(criterion: LeaveOneOut, lam: Floats) -> tuple[Floats, Count]:
     rows, data, xp, lams = criterion.rows, criterion.data, namespace(lam), lam.reshape(-1)
     if xp is jnp:
         residuals = cheap_in_lam(

@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.base.arrays import matmul, namespace
 from jaxreg.base.inputs import as_floats, as_matrix, as_nonnegative, cast, working_dtype
 from jaxreg.base.record import record, static
-from jaxreg.base.rows import Rows, as_design, as_weights
+from jaxreg.base.rows import Rows, as_design, as_named_design, as_weights
 from jaxreg.base.shapes import ArrayLike, Coefficients, Floats
 from jaxreg.core.compress import compress_checked
 from jaxreg.core.compressed import Compressed
@@ -47,7 +47,7 @@ def as_question(
         raise ValueError("Pass at or contrast, not both.")
     if mean_at is not None and at is None:
         raise ValueError("mean_at is the true mean at the rows of at, so it needs at.")
-    design = as_design(X)
+    design, schema = as_named_design(X, intercept=estimator.intercept)
     (n, p), dtype = design.shape, working_dtype(X=(X, design))
     design, weights = cast(design, dtype), as_weights(weights, n, dtype)
 
@@ -77,7 +77,7 @@ def as_question(
     if at is None:
         return Question(data, beta, sigma, _as_contrast(contrast, p, dtype), zero, zero, predicts=False)
 
-    new = as_floats(as_design(at, "at"), "at", dtype)
+    new = as_floats(as_design(at, "at", schema), "at", dtype)
     if new.shape[1] != p:
         raise ValueError(f"at must have the {p} columns of X, but has {new.shape[1]}. A vector is one column.")
     if mean_at is not None:

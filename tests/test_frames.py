@@ -1,0 +1,130 @@
+import datetime
+import decimal
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from oracles import assert_close, exact_ridge, table
+
+import jaxreg as jr
+
+LIBRARIES = {
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+    "arrow": lambda frame: pa.table(frame.to_dict("series")),
+}
+every_library = pytest.mark.parametrize("convert", LIBRARIES.values(), ids=LIBRARIES)
+NAMES = ("dose", "visits", "smoker", "site=b", "site=c")
+
+
+def mixed(rng, n=30):
+    """A frame, its indicator matrix and a target."""
+    site = np.resize(["a", "b", "c"], n)
+    frame = pd.DataFrame(
+        {
+            "dose": rng.normal(size=n),
+            "visits": pd.array(rng.integers(0, 9, n), "Int64"),
+            "smoker": pd.array(rng.random(n) < 0.5, "boolean"),
+            "site": pd.Categorical(site, ["a", "unused", "b", "c"]),
+        }
+    )
+    X = np.column_stack([frame.iloc[:, :3].to_numpy(float), site == "b", site == "c"])
+    return frame, X, X @ rng.normal(size=5) + rng.normal(size=n)
+
+
+@every_library
+@pytest.mark.parametrize("n", [30, 20_000])
+def test_a_frame_fits_as_its_indicator_matrix_and_predicts_by_name(rng, convert, n):
+    frame, X, y = mixed(rng, n)
+    shuffled = frame[["site", "smoker", "dose", "visits"]].assign(note="x", site=frame.site.astype(str))[1::3]
+    for estimator in (jr.OLS(), jr.Lasso(2.0), jr.Tuned(jr.Ridge()), jr.Tuned(jr.Ridge(), jr.KFold(3))):
+        fit, plain = jr.fit(estimator, convert(frame), convert(pd.DataFrame({"y": y}))["y"]), jr.fit(estimator, X, y)
+        assert fit.names == NAMES
+        assert_close(fit.coef, plain.coef, 1e-9)
+        assert_close(jr.predict(fit, convert(shuffled)), jr.predict(plain, X[1::3]), 1e-9)
+
+
+def test_without_an_intercept_the_first_category_keeps_every_level(rng):
+    frame, X, y = mixed(rng)
+    fit = jr.fit(jr.OLS(intercept=False), frame, y)
+    assert fit.names[3:] == ("site=a", "site=b", "site=c")
+    assert_close(fit.rss, exact_ridge(X, y).rss)
+
+
+@every_library
+@pytest.mark.parametrize("n", [30, 20_000])
+@pytest.mark.parametrize("column", ["dose", "visits", "smoker", "site"])
+def test_missing_values_are_named_or_dropped_and_counted(rng, convert, column, n):
+    frame, X, y = mixed(rng, n)
+    frame.loc[4, column], kept = None, np.arange(n) != 4
+    with pytest.raises(ValueError, match=f"row 4, column '{column}.*missing='drop'"):
+        jr.fit(jr.Ridge(), convert(frame), y)
+    fit = jr.fit(jr.Ridge(), convert(frame), y, missing="drop")
+    assert_close(fit.coef, jr.fit(jr.Ridge(), X[kept], y[kept]).coef)
+    assert fit.dropped == 1 and "1 row with missing values" in str(fit)
+    assert np.isnan(jr.predict(fit, convert(frame), missing="drop")).tolist() == (~kept).tolist()
+
+
+def test_dropped_rows_keep_labels_and_diagnostics_aligned(rng):
+    frame, X, y = mixed(rng)
+    y[2], kept, groups = np.nan, np.arange(30) != 2, np.arange(30) % 4
+    error = jr.cv_error(jr.Ridge(), frame, y, cv=jr.ByGroup(groups), missing="drop")
+    assert_close(error, jr.cv_error(jr.Ridge(), X[kept], y[kept], cv=jr.ByGroup(groups[kept])))
+    result, expected = jr.infer(jr.Ridge(), frame, y, missing="drop"), jr.infer(jr.Ridge(), X[kept], y[kept])
+    assert np.isnan(result.residuals[2]) and "site=c" in str(result) and "1 row with missing" in str(result)
+    assert_close(result.confidence_interval(frame.iloc[:2, ::-1]), expected.confidence_interval(X[:2]), 1e-9)
+
+
+@every_library
+def test_what_is_not_a_number_is_refused_by_name(rng, convert):
+    frame, _, y = mixed(rng)
+    fit = jr.fit(jr.Ridge(), convert(frame), y)
+    for changed, message in [
+        (frame.assign(site="d"), "'site' of X has a level that the fit has not seen: 'd'"),
+        (frame.drop(columns=["dose", "site"]), "lacks columns that the fit needs: 'dose', 'site'"),
+        (frame.assign(dose="high"), "'dose' of X holds text"),
+        (frame.assign(dose=datetime.datetime(2020, 1, 1)), "'dose' of X holds dates"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jr.predict(fit, convert(changed))
+    with pytest.raises(ValueError, match="holds categories"):
+        jr.fit(jr.Ridge(), y, convert(frame)["site"])
+
+
+def test_unusual_columns(rng):
+    X, y = table(rng, 12, 2)
+    codes = pd.DataFrame({0: X[:, 0], "code": pd.Categorical([10, 30, 20] * 4)})
+    fit = jr.fit(jr.Ridge(), codes, y)
+    assert fit.names == ("0", "code=20", "code=30")
+    assert_close(jr.predict(fit, codes.assign(code=[10.0, 30.0, 20.0] * 4)), jr.predict(fit, codes))
+    money = pl.DataFrame({"a": [decimal.Decimal(index) / 4 for index in range(12)]})
+    assert_close(jr.fit(jr.Ridge(), money, y).coef, exact_ridge(np.arange(12) / 4, y, 1.0).coef)
+    ranked = pl.Series("rank", ["low", "high"] * 6, pl.Enum(["low", "high"]))
+    assert jr.fit(jr.Ridge(), ranked, y).names == ("rank=high",)
+    assert jr.fit(jr.Ridge(), pl.DataFrame(np.float32(X)), pl.Series(np.float32(y))).coef.dtype == np.float32
+    with pytest.raises(ValueError, match="same index in different orders"):
+        jr.fit(jr.Ridge(), pd.DataFrame(X), pd.Series(y)[::-1])
+    with pytest.raises(ValueError, match="different names"):
+        jr.fit(jr.Ridge(), pd.DataFrame(X, columns=["a", "a"]), y)
+
+
+def test_a_large_frame_under_a_traced_setting_and_in_risk(rng):
+    X, y = table(rng, 20_000, 2)
+    frame = pl.DataFrame(X, ["a", "b"])
+    traced = jax.jit(lambda lam: jr.fit(jr.Ridge(lam), frame, y))(2.0)
+    assert traced.names == ("a", "b")
+    assert_close(traced.coef, jr.fit(jr.Ridge(2.0), X, y).coef)
+    named = jr.risk(jr.Ridge(9.0), frame, [1.0, 2.0], 1.0, at=frame["b", "a"][:3])
+    assert_close(named.mse, jr.risk(jr.Ridge(9.0), X, [1.0, 2.0], 1.0, at=X[:3]).mse)
+
+
+def test_names_stay_text_in_every_format(rng):
+    X, Y = table(rng, 12, 3, 1)
+    fit = jr.fit(jr.Ridge(), pd.DataFrame(X, columns=["=1+1", "a_b & $c$", "<b>"]), pd.DataFrame(Y, columns=["@y"]))
+    assert "\n'=1+1," in fit.table().to_csv() and "'@y" in fit.table().to_csv()
+    assert r"a\_b \& \$c\$" in fit.table().to_latex()
+    assert "&lt;b&gt;" in fit.table()._repr_html_()
+    assert fit.table().to_frame().term.tolist()[1:] == list(fit.names)
