@@ -8,24 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from sklearn import linear_model
 
 import jaxreg as jr
-from experiments.benchmarks.harness import Race, Row, table
+from experiments.benchmarks.harness import Race, Row, peers, table
 
 
 def ridge(n: int, p: int, dtype: Any = np.float64) -> Race:
     X, y = table(n, p, dtype=dtype)
     return Race(
         lambda: jr.fit(jr.Ridge(1.0), X, y).coef,
-        lambda: linear_model.Ridge(1.0).fit(X, y).coef_,
+        lambda: peers().Ridge(1.0).fit(X, y).coef_,
         tolerance=1e-8 if dtype == np.float64 else 1e-3,
     )
 
 
 def ols(n: int, p: int) -> Race:
     X, y = table(n, p)
-    return Race(lambda: jr.fit(jr.OLS(), X, y).coef, lambda: linear_model.LinearRegression().fit(X, y).coef_)
+    return Race(lambda: jr.fit(jr.OLS(), X, y).coef, lambda: peers().LinearRegression().fit(X, y).coef_)
 
 
 def first_call(n: int, p: int) -> Race:

@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn import linear_model
 
 import jaxreg as jr
-from experiments.benchmarks.harness import Race, Row
+from experiments.benchmarks.harness import Race, Row, peers
 
 BETA, LAM = np.linspace(-1, 1, 10), 5.0
 
@@ -39,20 +38,19 @@ def scikit_learn_loop(n: int, replicates: int) -> np.ndarray:
     for _ in range(replicates):
         X = rng.standard_normal((n, len(BETA)))
         y = X @ BETA + rng.standard_normal(n)
-        estimates.append(
-            [model.fit(X, y).coef_ for model in (linear_model.LinearRegression(), linear_model.Ridge(LAM))]
-        )
+        estimates.append([model.fit(X, y).coef_ for model in (peers().LinearRegression(), peers().Ridge(LAM))])
     return _mses(np.swapaxes(estimates, 0, 1))
 
 
-def study(n: int, replicates: int, own_generator: bool, peer: Any) -> Race:
+def study(n: int, replicates: int, own_generator: bool, peer: Any, keep: bool = True, share: int = 1) -> Race:
     scenario = jr.Scenario(_draw, BETA, {"n": n}) if own_generator else jr.LinearModel(BETA, n=n)
     estimators = {"ols": jr.OLS(), "ridge": jr.Ridge(LAM)}
-    return Race(
-        lambda: _mses(jr.simulate(jax.random.key(0), scenario, estimators, replicates=replicates).estimates.values()),
-        partial(peer, n, replicates),
-        tolerance=3 / replicates**0.5,
-    )
+
+    def ours() -> Any:
+        result = jr.simulate(jax.random.key(0), scenario, estimators, replicates=replicates, keep=keep)
+        return _mses(result.estimates.values()) if keep else [result.risk(name).mse for name in estimators]
+
+    return Race(ours, partial(peer, n, replicates // share), 3 * (share / replicates) ** 0.5, peer_share=share)
 
 
 ROWS = [

@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn import linear_model
 
 import jaxreg as jr
-from experiments.benchmarks.harness import Race, Row, table
+from experiments.benchmarks.harness import Race, Row, peers, table
 
 
 def _himalaya() -> tuple[Any, Any]:
@@ -24,7 +23,7 @@ def leave_one_out(n: int, p: int) -> Race:
     (X, y), grid = table(n, p), np.logspace(-2, 7, 100)
     return Race(
         lambda: jr.fit(jr.Tuned(jr.Ridge(), grid=grid), X, y).coef,
-        lambda: linear_model.RidgeCV(grid).fit(X, y).coef_,
+        lambda: peers().RidgeCV(grid).fit(X, y).coef_,
     )
 
 
