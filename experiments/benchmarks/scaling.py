@@ -46,7 +46,7 @@ def stream(rows: int, columns: int = 20, size: int = 100_000) -> None:
     whole = jr.fit(jr.Ridge(), *map(np.concatenate, zip(*batches(rows // 10), strict=True))).coef
     print(
         f"{rows:,} x {columns} from batches: {seconds:.0f} s, drawing included, and {peak / 1e6:.0f} MB for the whole "
-        f"process. On a tenth of the rows it differs from the fit in memory by {relative_difference(part, whole):.0e}.\n"
+        f"process. A tenth of it differs from the fit in memory by {relative_difference(part, whole):.0e}.\n"
     )
 
 

@@ -29,6 +29,10 @@ def frozen(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
 
 
+def with_floats(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf, tree)
+
+
 def epsilon(array: Any) -> float:
     return float(np.finfo(array.dtype).eps)
 

@@ -106,7 +106,7 @@ def duality_gap(system: System, coef: Floats, thresholds: Floats, tol: Scalar) -
     scale = 1 / xp.maximum(xp.where(system.ridge > 0, 0, abs(pull) / limits).max(-1), 1)
     pull = pull * scale[..., None]
     terms = 2 * (thresholds - rounding) * abs(coef) + (system.ridge * coef - 2 * pull) * coef
-    terms += _shrink(pull, thresholds + rounding) ** 2 * reciprocal(system.ridge)
+    terms += _shrink(pull, limits) ** 2 * reciprocal(system.ridge)
     return (1 - scale) ** 2 * (misses * misses).sum(-1) + xp.maximum(terms, 0).sum(-1)
 
 

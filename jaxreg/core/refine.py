@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.base.arrays import epsilon, matmul, namespace, reciprocal, sum_squares, tolerance
+from jaxreg.base.arrays import epsilon, matmul, namespace, reciprocal, sum_squares, tolerance, with_floats
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Coefficients, Floats, PerColumn, PerResponse, Scalar, Square
@@ -72,7 +72,7 @@ def refine(start: Estimate, rows: Rows, guide: Guide, intercept: bool) -> Estima
     if not has_float64():
         return start
     xp = namespace(guide.norms)
-    wide_start, guide = jax.tree.map(lambda leaf: leaf.astype(np.float64), (start, guide))
+    wide_start, guide = with_floats((start, guide), np.float64)
     whitening, root, norms = guide.whitening, guide.root_penalty[:, None], guide.norms[:, None]
     contraction = xp.minimum(epsilon(start.coef) * guide.condition**2, 1)
     goal = (1e-3 * epsilon(start.coef) if is_cheap(rows) else 1e-2 * tolerance(start.coef)) ** 2

@@ -91,16 +91,16 @@ def _capacity(system: System, task: Task) -> int:
 def _default_grid(estimator: Absolute, data: Compressed) -> Floats:
     """From well below the noise of the least penalised column, up to where the last slope reaches zero."""
     xp, info = namespace(data.rows), np.finfo(data.dtype)
-    problem, highest = pose(data, estimator.intercept, estimator.standardize), xp.full(1, info.max / 2, data.dtype)
+    problem, highest = pose(data, estimator.intercept, estimator.standardize), xp.full(1, info.max / 4, data.dtype)
 
     def ends(system: System, task: Task, _: Any) -> tuple[Floats, Floats]:
         weights = _weights(system, task)
-        top = follow_path(system, weights, highest, _capacity(system, task), estimator.max_steps).reached
+        top = follow_path(system, weights, task.settings, _capacity(system, task), estimator.max_steps).reached
         share = 1e-3 * xp.where(weights > 0, weights, np.inf).min() * reciprocal(weights.max())
         spare = (data.count - data.columns - estimator.intercept).astype(data.dtype)
         noise = xp.sqrt(system.floor / xp.maximum(spare, 1)) * reciprocal(weights.max())
         bottom = xp.where(spare > 0, xp.minimum(0.1 * top * share, 0.02 * noise), top * share)
-        return xp.where(top > 0, xp.maximum(bottom, top * share * epsilon(top) ** 0.5), np.inf), top
+        return xp.where(top > 0, xp.maximum(bottom, top * share * info.eps**0.5), np.inf), top
 
     bottoms, tops = each_system(ends, problem, estimator.tasks(problem, highest)[0])
     # The margin keeps the last fit empty through rounding.

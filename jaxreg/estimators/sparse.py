@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.base.arrays import frozen, namespace, poison, sum_squares
+from jaxreg.base.arrays import frozen, namespace, poison, sum_squares, with_floats
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit, Trace
 from jaxreg.base.shapes import Count, Floats, PerColumn
 from jaxreg.base.status import Trouble, flag
-from jaxreg.base.tracing import host_or_compiled
+from jaxreg.base.tracing import has_float64, host_or_compiled
 from jaxreg.core.active_set import System
 from jaxreg.core.blocks import map_leading
 from jaxreg.core.cholesky_solve import Solution
@@ -66,13 +66,17 @@ class Sparse(Regression):
 
 
 def each_system(function: Any, problem: Problem, tasks: Task) -> Any:
-    """`function(system, task, target's index)`, stacked by target."""
-    xp, (problem, tasks) = namespace(problem.rows), frozen((problem, tasks))
+    """`function(system, task, target's index)`, stacked by target.
+
+    A search compares nearly equal numbers at every step, so it runs in float64 wherever there is one.
+    """
+    xp, dtype = namespace(problem.rows), problem.rows.dtype
+    problem, tasks = with_floats(frozen((problem, tasks)), np.float64 if has_float64() else dtype)
 
     def one_target(entry: Any) -> Any:
         index, target, residual, task = entry
         ridge = xp.zeros_like(problem.norms) if task.l2 is None else task.l2
-        return function(System.of(problem, target, residual, ridge), task, index)
+        return with_floats(function(System.of(problem, target, residual, ridge), task, index), dtype)
 
     entries = (xp.arange(len(problem.residual)), problem.targets.T, problem.residual, tasks)
     if len(problem.residual) == 1:

@@ -109,7 +109,7 @@ class Stepwise(Subset):
         return fit if self.size is not None else replace(fit, lam=fit.df - self.intercept)
 
     def search(self, system: System, task: Task, data: Compressed, on_grid: bool) -> Found:
-        xp, capacity, rows = namespace(system.rows), min(system.rows.shape), data.count.astype(data.dtype)
+        xp, capacity, rows = namespace(system.rows), min(system.rows.shape), data.count.astype(system.rows.dtype)
         by_size, freedom = on_grid or self.size is not None, rows - self.intercept
         needs_full = self.direction == "backward" or (self.criterion == "cp" and not by_size)
         has_full = freedom > data.columns
@@ -127,7 +127,7 @@ class Stepwise(Subset):
             start = full if from_full else empty
 
         def criterion(rss: Floats, size: Any) -> Floats:
-            terms = (size + self.intercept).astype(data.dtype)
+            terms = (size + self.intercept).astype(rows.dtype)
             if self.criterion == "cp":
                 return rss / variance - rows + 2 * terms
             misfit = rows * (xp.log(rss / rows) + 2 * xp.log(system.size))
@@ -146,5 +146,5 @@ class Stepwise(Subset):
 def _rounding_floor(system: System, data: Compressed) -> Scalar:
     """The RSS of a fit that is exact but for rounding."""
     xp, level = namespace(system.rows), data.y_mean.value[0] * data.weight**0.5 / system.size
-    noise = rounding_noise(xp.sqrt(1 + system.floor), level, len(system.rows))
+    noise = rounding_noise(xp.sqrt(1 + system.floor).astype(data.dtype), level, len(system.rows))
     return 4 * (noise**2 + sum_squares(system.noise))
