@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from importlib.metadata import version
@@ -17,6 +18,15 @@ import jaxreg  # noqa: F401  (turns on 64-bit mode)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled kernel takes memory maps, and XLA crashes when Linux's 65,530 run out."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import poison
-from jaxreg.base.columns import dense
+from jaxreg.base.columns import Columns, dense
 from jaxreg.base.frames import is_frame, read_frame, require_aligned
 from jaxreg.base.inputs import as_numbers, peek, require_finite
 from jaxreg.base.rows import NoRows, Rows, as_rows, read_design
@@ -25,7 +25,10 @@ class Given(NamedTuple):
         """With an X that every kernel can read: one array, and whole on each device of an explicit mesh."""
         if not isinstance(self.data, Rows) or type(self.data.X) is np.ndarray:
             return self
-        return self._replace(data=jax.tree.map(lambda leaf: gathered(dense(leaf)), self.data))
+        rows = jax.tree.map(lambda leaf: gathered(dense(leaf)), self.data)
+        if isinstance(self.data.X, Columns):
+            require_finite(rows.X, "X", self.schema.names)
+        return self._replace(data=rows)
 
     def by_row(self, values: Floats) -> Floats:
         """NaN for the dropped rows."""
