@@ -12,7 +12,7 @@ KEY, LINE = jax.random.key(0), np.array([-1, -0.5, 0, 0.5, 1])
 
 
 def test_a_line_wants_half_at_each_end():
-    result = jr.design(KEY, LINE, 4)
+    result = jr.design(KEY, LINE, 4, existing=np.zeros((0, 1)))
     assert result.points[:, 0].tolist() == [-1, -1, 1, 1]
     assert result.efficiency == pytest.approx(1)
 
@@ -83,6 +83,7 @@ def test_the_efficiency_is_a_tight_lower_bound():
         (lambda: jr.design(KEY, polynomial([0, 1, 1], 2), 9), "cannot identify the model"),
         (lambda: jr.design(KEY, LINE, 4, criterion="G"), "criterion must be"),
         (lambda: jr.design(KEY, LINE, 4, criterion=Contrast([1, 2])), "one entry per column"),
+        (lambda: jr.design(KEY, LINE, 4, criterion=Contrast([0], 1), estimator=jr.OLS(intercept=False)), "every term"),
         (lambda: jr.design(KEY, [0, np.nan], 4), "NaN at row 1"),
         (lambda: grid(20, 80), "pair for each factor"),
     ],
@@ -90,3 +91,16 @@ def test_the_efficiency_is_a_tight_lower_bound():
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.thorough
+def test_a_term_of_little_weight_is_not_dropped():
+    def trace(points):
+        X = np.c_[np.ones(4), points] / [1, 1, 1e5]
+        return np.linalg.inv(X.T @ X).diagonal() @ [1, 1, 1e-10] if np.linalg.matrix_rank(X) == 3 else np.inf
+
+    candidates = grid((0, 1), (0, 1e5), points=5)
+    best = min(map(trace, map(np.array, itertools.combinations_with_replacement(candidates, 4))))
+    assert_close(trace(jr.design(KEY, candidates, 4, criterion="A").points), best, 1e-9)
+    points = jr.design(KEY, polynomial(grid((0, 1), (0, 1e4), points=5), 2), 6, criterion="A").points
+    assert np.linalg.matrix_rank(np.c_[np.ones(6), points / points.max(0)]) == 6

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, frozen, invert_triangle, matmul, poison
-from jaxreg.base.inputs import as_count, as_floats, as_key, as_nonnegative, peek, working_dtype
+from jaxreg.base.inputs import as_count, as_floats, as_key, as_nonnegative, as_numbers, peek, working_dtype
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows, as_design
-from jaxreg.base.shapes import ArrayLike, Floats, PerColumn, Scalar
+from jaxreg.base.shapes import ArrayLike, Floats, PerColumn, Scalar, Square
 from jaxreg.base.tracing import broadcasting, has_float64, is_traced, known
 from jaxreg.designs.criteria import Contrast, ExactRisk, Objective
 from jaxreg.designs.search import best_runs, best_weights, information, tangent_bound
 from jaxreg.estimators.ridge import OLS, Quadratic, Ridge
 
 _LEAST_SQUARES = OLS()
+_COST_OF_LOST_TERM = 100  # At the least, as a multiple of the criterion of an even spread.
 
 
 @record
@@ -69,7 +70,8 @@ def design(
     dtype = working_dtype(candidates=(candidates, given))
     wide = np.dtype(np.float64) if has_float64() else dtype  # Swaps are told apart by tiny differences.
     rows, runs = as_floats(given, "candidates", wide), as_count(runs, "runs")
-    old = rows[:0] if existing is None else _like_candidates(existing, "existing", rows)
+    empty = existing is None or as_numbers(existing, "existing").shape[:1] == (0,)
+    old = rows[:0] if empty else _like_candidates(existing, "existing", rows)
     if not isinstance(estimator, Quadratic) or estimator.standardize:
         raise ValueError(
             "design takes OLS or Ridge, without standardising, since the scales would depend on the design."
@@ -78,7 +80,8 @@ def design(
     lam = estimator.checked(data).plain_penalty(data)
     penalty: Any = np.zeros(data.columns, wide) + (0 if lam is None else getattr(lam, "values", lam))
     identified = _check_identified(rows, old, penalty, estimator.intercept, dtype, np.inf if approximate else runs)
-    kind, value = (criterion.upper(), None) if isinstance(criterion, str) else ("", _checked_criterion(criterion, rows))
+    kind = criterion.upper() if isinstance(criterion, str) else ""
+    value = _checked_criterion(criterion, rows, estimator.intercept)
     if value is None and kind not in ("D", "A", "I"):
         raise ValueError(f"criterion must be 'D', 'A', 'I', Contrast(...) or ExactRisk(...), but is {criterion!r}.")
     result = _search(as_key(key), *frozen((rows, old, penalty, value)), kind, runs, estimator.intercept, approximate)
@@ -93,7 +96,7 @@ def _like_candidates(value: ArrayLike, name: str, rows: Floats) -> Floats:
     return array
 
 
-def _checked_criterion(criterion: Any, rows: Floats) -> Any:
+def _checked_criterion(criterion: Any, rows: Floats, intercept: bool) -> Any:
     def per_column(value: ArrayLike, name: str) -> PerColumn:
         array = as_floats(value, name, rows.dtype).reshape(-1)
         if len(array) != rows.shape[1]:
@@ -106,8 +109,8 @@ def _checked_criterion(criterion: Any, rows: Floats) -> Any:
         checked = Contrast(
             per_column(criterion.slopes, "Contrast"), as_floats(criterion.intercept, "intercept", rows.dtype)
         )
-        if known(~checked.slopes.any() & (checked.intercept == 0)):
-            raise ValueError("Contrast is all zeros, so every design is as good as any other.")
+        if known(~checked.slopes.any() & (checked.intercept * intercept == 0)):
+            raise ValueError("Contrast is zero on every term of the model, so every design is as good as any other.")
         return checked
     if isinstance(criterion, ExactRisk):
         at = None if criterion.at is None else _like_candidates(criterion.at, "at", rows)
@@ -135,6 +138,12 @@ def _check_identified(
     if known(runs < needed):
         raise ValueError(f"Too few runs: the model has {terms} terms, so it needs at least {needed}, not {runs}.")
     return (reached == terms) & (runs >= needed)
+
+
+def _with_floor(weighting: Square, share: float) -> Square:
+    """No direction has less than this share of the total weight."""
+    values, vectors = jnp.linalg.eigh(weighting)
+    return weighting + information(vectors.T, jnp.maximum(share * values.sum() - values, 0))
 
 
 @partial(jax.jit, static_argnums=(5, 6, 7, 8))
@@ -175,19 +184,19 @@ def _search(
         by_kind = {"D": None, "A": moments(0, slopes) + moments(1, 0 * slopes[:1]), "I": moments(1, rows)}
         weighting = by_kind[kind]
     # A trace of prior information lets the search start from, and for a contrast end at, a singular design.
-    trace = epsilon(mean) ** 0.5 * jnp.eye(len(basis), dtype=mean.dtype)
-    objective, white = (
-        Objective(information(matmul(fixed, basis)) + trace, weighting, bias),
-        matmul(terms(1, rows), basis),
-    )
+    prior = epsilon(mean) ** 0.5
+    trace, white = prior * jnp.eye(len(basis), dtype=mean.dtype), matmul(terms(1, rows), basis)
+    searched = objective = Objective(information(matmul(fixed, basis)) + trace, weighting, bias)
+    if kind in ("A", "I") or (isinstance(value, ExactRisk) and value.at is None):
+        # These need every term, but the prior would stand in for one that the units give little weight.
+        searched = replace(objective, weighting=_with_floor(weighting, _COST_OF_LOST_TERM * prior))
 
     steps = 20_000 if approximate else int(np.clip(2e7 // white.size // len(basis) * 8, 40, 1000))
-    weights, usefulness, least_loss = best_weights(
-        objective, white, runs, steps, 10 * epsilon(mean) ** 0.5 if approximate else 1e-5
-    )
+    weights, usefulness = best_weights(searched, white, runs, steps, 10 * epsilon(mean) ** 0.5 if approximate else 1e-5)
+    least_loss = tangent_bound(objective, white, runs, weights)
     points, counts = None, weights * runs
     if not approximate:
-        chosen = best_runs(key, objective, white, runs, weights, usefulness)
+        chosen = best_runs(key, searched, white, runs, weights, usefulness)
         points, counts = rows[chosen], jnp.bincount(chosen, length=len(rows))
     shares = counts.astype(mean.dtype) / runs
     if not approximate:

@@ -30,10 +30,8 @@ def tangent_bound(objective: Objective, rows: Floats, runs: int, weights: Floats
     return loss - jnp.log1p(gap)
 
 
-def best_weights(
-    objective: Objective, rows: Floats, runs: int, steps: int, tol: float
-) -> tuple[Floats, Floats, Scalar]:
-    """Weights that sum to 1, each candidate's usefulness under them, and a lower bound on any design's loss.
+def best_weights(objective: Objective, rows: Floats, runs: int, steps: int, tol: float) -> tuple[Floats, Floats]:
+    """Weights that sum to 1, and each candidate's usefulness under them.
 
     A multiplicative step moves weight to useful candidates. An exchange between the best and the worst then
     settles the near neighbours, which the first step is slow to tell apart.
@@ -60,7 +58,7 @@ def best_weights(
     _, weights, usefulness, *_ = jax.lax.while_loop(
         lambda state: (state[0] < steps) & (state[-1] > tol), improve, start
     )
-    return weights, usefulness, tangent_bound(objective, rows, runs, weights)
+    return weights, usefulness
 
 
 def _exchange(objective: Objective, rows: Floats, chosen: Any) -> tuple[Any, Scalar]:
