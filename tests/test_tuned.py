@@ -152,3 +152,29 @@ def test_validation_estimates_prediction_error_and_chooses_the_shrinkage(rng):
     assert jr.cv_error(jr.Ridge(10.0), X, Y).mean() == pytest.approx(float(exact), rel=0.06)
     coef = jr.fit(jr.Tuned(jr.Ridge(), per_target=True), X, Y).coef
     assert ((coef.T - beta) ** 2).sum(1).mean() < jr.risk(jr.OLS(), X, beta, 1.0).mse
+
+
+TWO_GROUPS = jr.Ridge(jr.PerGroup([1.0, 1.0], [0, 0, 1, 1]))
+
+
+@pytest.mark.thorough
+def test_the_derivative_through_group_lams_is_that_of_the_value():
+    total = jax.jit(lambda X, y: jr.fit(jr.Tuned(TWO_GROUPS, jr.KFold(3)), X, y).coef.sum())
+    gradient = jax.jit(jax.grad(total, 1))
+    for rng in map(np.random.default_rng, range(12)):
+        X = rng.normal(size=(30, 4))
+        y = X @ [1, 1, 0.1, 0.1] + rng.normal(size=30)
+        assert_close(gradient(X, y), [(total(X, y + h) - total(X, y - h)) / 2e-4 for h in 1e-4 * np.eye(30)], 1e-4)
+
+
+@pytest.mark.thorough
+def test_a_constant_target_keeps_the_shared_lam(rng):
+    X, y = table(rng, 30, 4)
+    fit = jr.fit(jr.Tuned(TWO_GROUPS, per_target=True), X, np.c_[y, np.full(30, 0.1)])
+    assert fit.status.ok
+    assert_close(fit.lam[:, 1], [fit.curve.chosen[1]] * 2)
+
+
+def test_free_lams_have_no_one_standard_error_rule(rng):
+    with pytest.raises(ValueError, match="order of shrinkage"):
+        jr.fit(jr.Tuned(TWO_GROUPS, rule="1se"), *table(rng, 30, 4))

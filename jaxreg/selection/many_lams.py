@@ -19,6 +19,7 @@ from jaxreg.estimators import penalties
 
 _CHANCE_GAIN = 0.8  # Per free lam. Chance gives about half of that under the prior below.
 _PRIOR_SD = 3.0  # Of log(lam) about the shared value. It keeps the lam of a useless group finite.
+_SETTLED_GAIN = 1e-6  # A descent that runs out of steps with less than this to gain has still converged.
 _MOST_STEPS = 200
 _LONGEST_STEP = 2.0
 
@@ -37,7 +38,9 @@ def free_lams(
 
     setting = (criterion, shape, shared, observations, pull, target)
     fixed, zeros = frozen(setting), jnp.zeros_like(shape.values)
-    noise = jnp.maximum(10 * epsilon(zeros) * frozen(observations), 1e-6 + 1e-2 * frozen(pull))
+    # The derivatives hold only at a stationary point, so the descent goes on to rounding. With no pull the
+    # minimum may lie at infinity, where there is no such point.
+    noise = jnp.maximum(10 * epsilon(zeros) * frozen(observations), jnp.where(pull > 0, epsilon(zeros), _SETTLED_GAIN))
     moves, start, end, converged = _descend(lambda moves: objective(moves, *fixed), zeros, noise)
 
     def smooth(moves: Floats, *setting: Any) -> tuple[Floats, Scalar]:
@@ -78,12 +81,12 @@ def _descend(objective: Callable[[Floats], Scalar], start: Floats, noise: Scalar
         )
         return steps + 1, chosen[0], jnp.where(steps == 0, next_value, first), *chosen[1:]
 
-    def promising(state: Any) -> Any:
-        return -(state[4] * state[5]).sum() > noise
+    def promising(state: Any, least: Any = noise) -> Any:
+        return -(state[4] * state[5]).sum() > least
 
     zero = jnp.zeros((), start.dtype)
     state = (0, start, zero, zero, start, start, lbfgs.init(start))
     state = jax.lax.while_loop(
         lambda state: (state[0] == 0) | ((state[0] < _MOST_STEPS) & promising(state)), advance, state
     )
-    return state[1], state[2], state[3], ~promising(state)
+    return state[1], state[2], state[3], ~promising(state, jnp.maximum(noise, _SETTLED_GAIN))

@@ -208,17 +208,28 @@ def _each_target(tuned: Tuned, data: Compressed, fit_target: Any, on_this_host: 
 
 def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Floats) -> Fit:
     ridge: Any = tuned.estimator
+    if tuned.rule == "1se":
+        raise ValueError(
+            "rule='1se' needs settings in order of shrinkage, and free PerGroup or PerFeature values have none. "
+            "Tune them with rule='min'; then tune Ridge with those values, a grid of multiples and rule='1se'."
+        )
     eager = on_host((tuned, criterion))
     criterion, strength = _with_moments(criterion), strength if eager else to_jax(strength)
     data = data if eager else to_jax(data)
-    count = data.count.astype(data.dtype)
+    # The error of a constant target is only rounding, which must not steer the descent.
+    counts = data.count.astype(data.dtype) * ~(is_constant(frozen(data)) & tuned.intercept)
 
     def fit_target(target: Any) -> Fit:
         pooled = target is None
         shared = strength[0 if pooled else target]
         with eagerly_unless_traced((criterion, tuned, shared, target)):
             values, converged = free_lams(
-                criterion, ridge.lam, shared, count * (data.responses if pooled else 1), tuned.pull, target
+                criterion,
+                ridge.lam,
+                shared,
+                counts.max() * data.responses if pooled else counts[target],
+                tuned.pull,
+                target,
             )
         values, converged = to_numpy((values, converged)) if eager else (values, converged)
         chosen = replace(ridge, lam=penalties.with_values(ridge.lam, values))
