@@ -130,6 +130,10 @@ def risk(
 def is_unbiased(d: ArrayLike, X: ArrayLike, *, target: ArrayLike = None, intercept: bool = True) -> Any:
     """Whether `d @ y` is unbiased whatever the truth, to within rounding. `intercept=False` says that it is 0."""
     rows, design, aim = _setting(d, X, target)
+    if intercept:
+        # An offset in X would widen the allowance for rounding until it hid a real bias.
+        mean = design.mean(0).at[0].set(0)
+        design, aim = design - mean, aim - aim[:, :1] * mean
     size = jnp.linalg.norm(rows, axis=1)[:, None] * jnp.linalg.norm(design, axis=0)
     within = abs(matmul(rows, design) - aim) <= epsilon(rows) ** 0.75 * size
     return within[:, (0 if intercept else 1) :].all()

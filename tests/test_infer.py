@@ -79,6 +79,10 @@ def test_agrees_with_statsmodels(rng, n, cov):
     test = theirs.f_test((np.c_[[0, 0], contrasts], [0.1, 0.2]))
     assert_close(result.f_test(contrasts, [0.1, 0.2])[:2], [test.fvalue, test.pvalue], 1e-9)
     assert_close(result.f_test().statistic, theirs.fvalue, 1e-9)
+    with pytest.raises(ValueError, match="one entry per contrast"):
+        result.f_test(contrasts, [[0.1], [0.2]])
+    with pytest.raises(ValueError, match="batch of fits"):
+        jax.tree.map(lambda leaf: np.asarray(leaf)[None], result).contrast(contrasts)
 
 
 def test_summary_inflation_and_no_intercept(rng):
@@ -99,7 +103,10 @@ def test_summary_inflation_and_no_intercept(rng):
 def test_ridge_has_a_sandwich_and_no_p_values(rng, shape):
     X, y = table(rng, *shape)
     result, exact = jr.infer(jr.Ridge(2.0), X, y), exact_ridge(X, y, 2.0)
-    assert_close(result.cov, exact.rss / (len(y) - exact.df) * exact.weights_on_y @ exact.weights_on_y.T, 1e-9)
+    maker = np.eye(len(y)) - 1 / len(y) - (X - X.mean(0)) @ exact.weights_on_y
+    divisor = (maker**2).sum()
+    assert_close(result.cov, exact.rss / divisor * exact.weights_on_y @ exact.weights_on_y.T, 1e-9)
+    assert_close(result.slopes.df, divisor**2 / ((maker @ maker) ** 2).sum(), 1e-9)
     assert result.p is None and "conditional on lam and exclude bias" in repr(result)
     with pytest.raises(ValueError, match="no tests"):
         result.f_test()
@@ -118,8 +125,9 @@ def test_intervals_under_vmap_and_gradients(rng):
     assert_close(intervals[1], jr.infer(jr.OLS(), X, Y[:, 1]).confint)
 
     def textbook(X):
-        _, _, rss, df, on_y = textbook_ridge(X, Y[:, 0], 2.0)
-        return ((rss / (30 - df) * (on_y**2).sum(1)) ** 0.5).sum()
+        _, _, rss, _, on_y = textbook_ridge(X, Y[:, 0], 2.0)
+        maker = np.eye(30) - 1 / 30 - (X - X.mean(0)) @ on_y
+        return ((rss / (maker**2).sum() * (on_y**2).sum(1)) ** 0.5).sum()
 
     ours = jax.jit(jax.grad(lambda X: jr.infer(jr.Ridge(2.0), X, Y[:, 0]).stderr.sum()))(X)
     assert_close(ours, jax.jit(jax.grad(textbook))(X), 1e-9)
@@ -167,6 +175,10 @@ def test_gauss_markov_and_generalised_least_squares(rng):
     assert_close(jr.risk(jr.GLS(cov), X, beta, 2.0).mse, jr.linear.risk(gls, X, beta, 2.0, cov=cov).mse, 1e-9)
     ours, theirs = jr.infer(jr.GLS(cov), X, y), sm.GLS(y, sm.add_constant(X), cov).fit()
     assert_close(with_intercept(ours, "confint"), theirs.conf_int(), 1e-9)
+    with pytest.raises(ValueError, match="Pass weights"):
+        ours.prediction_interval(X[:1])
+    expected = theirs.get_prediction(sm.add_constant(X)[:1], weights=0.5).conf_int(obs=True)
+    assert_close(jr.infer(jr.GLS(100 * cov), X, y).prediction_interval(X[:1], weights=[0.005]), expected, 1e-9)
     assert_close(jr.fit(jr.GLS(cov, intercept=False), X, y).coef, sm.GLS(y, X, cov).fit().params, 1e-9)
 
 
@@ -185,3 +197,73 @@ def test_gauss_markov_and_generalised_least_squares(rng):
 def test_errors_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         jr.infer(**{"estimator": jr.OLS(), "X": B[0], "y": B[1], **options})
+
+
+@pytest.fixture
+def on_host(monkeypatch):
+    """Small data take the NumPy route too, which compiles nothing."""
+    monkeypatch.setitem(jr.infer.__wrapped__.__globals__, "is_cheap", lambda rows: False)
+
+
+def test_ridge_that_nearly_interpolates_still_estimates_sigma(rng, on_host):
+    X, y = rng.normal(size=(10, 15)), rng.normal(size=10)
+    left, values, _ = np.linalg.svd(X - X.mean(0))
+    lost = 1e-5 / (values[:9] ** 2 + 1e-5)
+    assert_close(jr.infer(jr.Ridge(1e-5), X, y).sigma ** 2, np.average((y @ left[:, :9]) ** 2, weights=lost**2), 1e-7)
+
+
+@pytest.mark.thorough
+def test_intervals_are_differentiable_in_lam(rng):
+    X, y = table(rng, 6, 3)
+
+    def upper(lam):
+        return jr.infer(jr.Ridge(lam), X, y).confint[0, 1]
+
+    slope = jax.jit(jax.grad(upper))
+    assert_close(slope(2.0), (upper(2.0001) - upper(1.9999)) / 2e-4, 1e-7)
+    assert_close(jax.jit(jax.jacfwd(slope))(2.0), (slope(2.0001) - slope(1.9999)) / 2e-4, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_term_that_only_tells_the_clusters_apart_has_no_standard_error(rng, on_host, dtype):
+    labels, y = np.arange(40) % 2, (1e4 + rng.normal(size=40)).astype(dtype)
+    with pytest.warns(jr.FitWarning, match="clusters do not determine"):
+        result = jr.infer(jr.OLS(), labels.astype(dtype), y, clusters=labels)
+    assert result.status.few_clusters and np.isnan([*result.p, result.intercept.stderr, result.f_test().p]).all()
+
+
+def test_only_the_terms_that_rest_on_one_cluster_lose_their_standard_error(rng, on_host):
+    (x, y), labels = rng.normal(size=(2, 40)), np.arange(40) % 5
+    X = np.c_[x, np.eye(5)[labels, 1:]]
+    with pytest.warns(jr.FitWarning, match="clusters do not determine"):
+        result = jr.infer(jr.OLS(), X, y, clusters=labels)
+    theirs = sm.OLS(y, sm.add_constant(X)).fit(cov_type="cluster", cov_kwds={"groups": labels})
+    np.testing.assert_allclose(result.stderr, [theirs.bse[1], *[np.nan] * 4], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "far", "rtol"), [(np.float32, 999, 1e-2), (np.float64, 1e5, 1e-6)])
+def test_leverage_near_one_is_not_one(rng, on_host, dtype, far, rtol):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    X[0, 0] = far
+    result = jr.infer(jr.OLS(), X.astype(dtype), y.astype(dtype), cov="HC3")
+    assert result.status.ok
+    assert_close(result.stderr, sm.OLS(y, sm.add_constant(X)).fit().HC3_se[1:], rtol)
+
+
+def test_the_test_of_all_slopes_with_a_close_fit_or_a_dummy_trap(rng, on_host):
+    X, y = rng.normal(size=(30, 2)), rng.normal(size=30)
+    close = 1000 * X[:, 0] + 0.1 * y
+    ours = jr.infer(jr.OLS(), X.astype(np.float32), close.astype(np.float32)).f_test()
+    assert_close(ours.statistic, sm.OLS(close, sm.add_constant(X)).fit().fvalue, 1e-3)
+    trap = np.c_[X, np.eye(3)[np.arange(30) % 3]]
+    with pytest.warns(jr.FitWarning, match="rank deficient"):
+        ours = jr.infer(jr.OLS(), trap, y, cov="HC1").f_test()
+    theirs = sm.OLS(y, sm.add_constant(trap[:, :-1])).fit(cov_type="HC1")
+    assert_close(ours[:2], [theirs.fvalue, theirs.f_pvalue], 1e-9)
+
+
+def test_an_offset_hides_no_bias():
+    years = np.arange(2000, 2020, dtype=np.float32)
+    ols, ridge = (jr.linear.weights(each, years) for each in (jr.OLS(), jr.Ridge(1.0)))
+    assert jr.linear.is_unbiased(ols.slopes, years) and not jr.linear.is_unbiased(ridge.slopes, years)
+    assert jr.linear.is_unbiased(ols.intercept, years, target="intercept")

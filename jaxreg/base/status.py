@@ -27,6 +27,7 @@ class Trouble(enum.IntFlag):
     no_residual_df = 32
     exact_row = 64
     tied_components = 128
+    few_clusters = 256
 
 
 _ADVICE = {
@@ -46,6 +47,10 @@ _ADVICE = {
     Trouble.exact_row: (
         "a row has leverage 1, so its residual says nothing about its variance. HC2 and HC3 are NaN, and the "
         "other robust standard errors are too small for the terms that depend on it."
+    ),
+    Trouble.few_clusters: (
+        "the clusters do not determine the variance of some terms, which rest on a single cluster, as its own "
+        "indicator does. Their standard errors are NaN."
     ),
     Trouble.grid_edge: "the best setting is at the edge of the grid. Widen the grid, or leave it out.",
     Trouble.leverage_one: (
@@ -113,6 +118,11 @@ class Status:
     def tied_components(self) -> Flag:
         """`PCR` cut between components of equal variance, so the data do not say which to keep."""
         return self.has(Trouble.tied_components)
+
+    @property
+    def few_clusters(self) -> Flag:
+        """The clusters do not determine the variance of some coefficient, so its standard error is NaN."""
+        return self.has(Trouble.few_clusters)
 
     def has(self, trouble: Trouble) -> Flag:
         return (self.code & int(trouble)) != 0

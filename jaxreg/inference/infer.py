@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.base.arrays import epsilon, frozen, matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
+from jaxreg.base.arrays import matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
 from jaxreg.base.inputs import as_level
 from jaxreg.base.labels import Labels
 from jaxreg.base.record import record, static
@@ -115,7 +115,7 @@ def _in_given_rows(result: Inference, rows: Rows) -> Inference:
     residuals = rows.y[:, 0] - matmul(rows.X.astype(rows.dtype), result.fit.coef) - result.fit.intercept
     names = ("leverage", "cooks_distance", "loo_residuals", "studentized_residuals", "log_likelihood", "aic", "bic")
     blank: Any = {name: getattr(result, name) * np.nan for name in names}
-    return replace(result, fitted=rows.y[:, 0] - residuals, residuals=residuals, **blank)
+    return replace(result, fitted=rows.y[:, 0] - residuals, residuals=residuals, equal_variances=False, **blank)
 
 
 def _analyse(estimator: Quadratic, rows: Rows, fit: Fit | None, options: _Options) -> Inference:
@@ -128,27 +128,35 @@ def _analyse(estimator: Quadratic, rows: Rows, fit: Fit | None, options: _Option
     centre = data.y_mean.value[0] * has_mean
     leverage, residuals = sandwich.row_diagnostics(frame, rows, weights, fit.coef, centre)
     scaled = xp.where(weights > 0, residuals, 0) * safe_sqrt(weights)
-    saturated = frozen(leverage) > 1 - epsilon(leverage) ** 0.5
+    saturated = sandwich.has_leverage_one(frame, rows, weights, leverage, problem.norms)
     slack = poison(saturated, 1 - leverage)
 
-    exhausted = count - fit.df < epsilon(count) ** 0.5 * count**0.5
-    freedom = xp.where(exhausted, 0, count - fit.df)
+    lost = None if unbiased else matmul(factor.T * (lam * problem.metric), factor)
+    freedom, df = sandwich.residual_freedom(count, fit.df, lost)
+    exhausted = freedom == 0
     variance = poison(exhausted, fit.rss * reciprocal(freedom))
-    middle, df = _middle(options, frame, rows.X, weights, scaled, slack, variance, count, freedom, unbiased)
+    middle, df = _middle(options, frame, rows.X, weights, scaled, slack, variance, count, freedom, df, unbiased)
+    blind = (
+        None if options.clusters is None else sandwich.blind_directions(frame, rows.X, weights, options.clusters.array)
+    )
     deficient = (fit.rank < data.columns) & (lam * problem.metric.max() == 0)
     covariance = Covariance(
-        frame, poison(exhausted, middle), sandwich.unseen_part(problem, factor, deficient), problem.norms
+        frame, poison(exhausted, middle), sandwich.unseen_part(problem, factor, deficient), problem.norms, blind
     )
 
     terms = xp.eye(data.columns + 1, dtype=rows.dtype)
-    full_cov = covariance.of(terms[:, 0], terms[:, 1:] - terms[:, :1] * frame.x_mean.value, full=True)
+    combinations = terms[:, 0], terms[:, 1:] - terms[:, :1] * frame.x_mean.value
+    full_cov = covariance.of(*combinations, full=True)
+    hidden = covariance.is_blind_to(frame.place(*combinations))
     stderr = xp.sqrt(abs(full_cov.diagonal()[1:]))
+    unidentified = xp.isnan(stderr if blind is None else replace(covariance, blind=None).of(*combinations)[1:])
     intercept = Estimates(fit.intercept, safe_sqrt(abs(full_cov[0, 0])), df, options.level, unbiased)
     total = problem.residual[0] + sum_squares(problem.targets)[0]
     deviance = count * (xp.log(2 * math.pi * fit.rss / count) + 1) - xp.log(xp.where(weights > 0, weights, 1)).sum()
     deviance = poison(exhausted, deviance)
     undetermined = saturated.any() & (options.kind != "classical") & ~exhausted
     code = fit.status.code | flag(Trouble.no_residual_df, exhausted) | flag(Trouble.exact_row, undetermined)
+    code |= flag(Trouble.few_clusters, hidden.any() & ~exhausted)
     return Inference(
         fit=fit,
         slopes=Estimates(fit.coef, stderr, df, options.level, unbiased),
@@ -167,12 +175,18 @@ def _analyse(estimator: Quadratic, rows: Rows, fit: Fit | None, options: _Option
         studentized_residuals=scaled / xp.sqrt(poison(freedom <= 1, slack * fit.rss - scaled**2) / (freedom - 1)),
         leverage=leverage,
         cooks_distance=scaled**2 * leverage / (fit.df * variance * slack**2),
-        vif=_inflation(problem, data.spread if has_mean else problem.norms, factor, xp.isnan(stderr) & deficient),
+        vif=_inflation(problem, data.spread if has_mean else problem.norms, factor, unidentified & deficient),
         status=Status(code),
         covariance=covariance,
         centre=centre,
+        effects=_effects(problem, factor),
         kind=options.kind,
     )
+
+
+def _effects(problem: Any, factor: Floats) -> Floats:
+    effects = matmul(matmul(problem.rows, factor).T, problem.targets)
+    return (effects if problem.changes is None else effects + matmul(factor.T, problem.changes.cross))[:, 0]
 
 
 def _inflation(problem: Any, norms: Floats, factor: Floats, unidentified: Any) -> Floats:
@@ -193,20 +207,21 @@ def _middle(
     variance: Floats,
     count: Floats,
     freedom: Floats,
+    df: Floats,
     unbiased: bool,
 ) -> tuple[Square, Floats]:
     """The middle of the sandwich, and the degrees of freedom of its t distribution. `residuals` are weighted."""
     xp = namespace(weights)
     if options.kind == "classical" and unbiased:
-        return variance * xp.eye(frame.whitening.shape[1] + 1, dtype=variance.dtype), freedom
+        return variance * xp.eye(frame.whitening.shape[1] + 1, dtype=variance.dtype), df
     if options.kind == "classical":
-        return variance * sandwich.weighted_products(frame, X, weights, xp.ones_like(weights)), freedom
+        return variance * sandwich.weighted_products(frame, X, weights, xp.ones_like(weights)), df
     if options.clusters is not None:
         middle, clusters = sandwich.cluster_products(frame, X, weights, residuals, options.clusters.array)
         return poison(clusters < 2, middle * clusters / (clusters - 1) * (count - 1) / freedom), clusters - 1
     power = LEVERAGE_POWERS[options.kind]
     middle = sandwich.weighted_products(frame, X, weights, residuals / slack ** (power / 2) if power else residuals)
-    return middle * (count / freedom if options.kind == "HC1" else 1), freedom
+    return middle * (count / freedom if options.kind == "HC1" else 1), df
 
 
 _infer, _compiled = host_or_compiled(_analyse), jax.jit(_analyse)

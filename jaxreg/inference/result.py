@@ -66,7 +66,7 @@ class Inference:
         cov: The covariance of the slopes.
         full_cov: That of the intercept, first, and the slopes.
         sigma: The residual standard deviation.
-        df_residual: Rows of positive weight, less `fit.df`.
+        df_residual: Rows of positive weight, less `fit.df`. For ridge, `n - 2 tr(H) + tr(H @ H)`.
         r_squared: Uncentred if there is no intercept.
         adjusted_r_squared: With both sums of squares over their degrees of freedom.
         log_likelihood: For normal errors.
@@ -103,7 +103,9 @@ class Inference:
     status: Status
     covariance: Covariance
     centre: Scalar
+    effects: Floats  # The least-squares slopes in the coordinates of the covariance's frame.
     kind: str = static()
+    equal_variances: bool = static(default=True)  # False where `sigma` is relative to a covariance of any scale.
 
     @property
     def cov(self) -> Square:
@@ -125,7 +127,15 @@ class Inference:
     def confint(self) -> Floats:
         return self.slopes.confint
 
+    def _require_one_fit(self) -> None:
+        if self.sigma.ndim:
+            raise ValueError(
+                f"This holds a batch of fits, of shape {self.sigma.shape}. Call the method inside the function "
+                "that jax.vmap maps, or map it: jax.vmap(lambda one: one.contrast(a))(result)."
+            )
+
     def _contrasts(self, contrast: ArrayLike) -> Floats:
+        self._require_one_fit()
         array, columns = as_floats(contrast, "contrast", self.sigma.dtype), len(self.fit.coef)
         if array.ndim not in (1, 2) or array.shape[-1] != columns:
             raise ValueError(f"contrast must have shape ({columns},) or (q, {columns}), but has shape {array.shape}.")
@@ -144,29 +154,46 @@ class Inference:
         if not self.slopes.unbiased:
             raise ValueError("Ridge is biased, so it has no tests. Use OLS().")
         dtype, columns = self.sigma.dtype, len(self.fit.coef)
-        if contrast is None and self.kind == "classical" and type(value) is float and value == 0:
-            rank = self.fit.rank.astype(dtype)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                statistic = poison(
-                    self.df_residual <= 0, self.r_squared / rank * self.df_residual / (1 - self.r_squared)
-                )
-            return FTest(statistic, f_tail(statistic, rank, self.slopes.df), self.fit.rank, self.slopes.df)
+        target = as_floats(value, "value", dtype)
+        if contrast is None and isinstance(value, int | float) and value == 0:
+            return self._test_all_slopes()
         rows = self._contrasts(np.eye(columns) if contrast is None else contrast).reshape(-1, columns)
-        statistic, dependent = _wald(self.covariance, self.fit.coef, rows, as_floats(value, "value", dtype))
+        if target.shape not in ((), (len(rows),)):
+            raise ValueError(
+                f"value must be a number or have one entry per contrast, shape ({len(rows)},), "
+                f"but has shape {target.shape}."
+            )
+        statistic, dependent = _wald_of_contrasts(self.covariance, self.fit.coef, rows, target)
         if contrast is not None and known(dependent):
             raise ValueError(
                 "The contrasts' covariance is singular: some repeat others, or there are too few clusters."
             )
         return FTest(statistic, f_tail(statistic, len(rows), self.slopes.df), len(rows), self.slopes.df)
 
+    def _test_all_slopes(self) -> FTest:
+        rank = self.fit.rank.astype(self.sigma.dtype)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.kind == "classical":
+                statistic = (self.effects**2).sum(-1) / self.sigma**2 / rank
+            else:
+                self._require_one_fit()
+                statistic = _wald_of_effects(self.covariance, self.effects) / rank
+        return FTest(statistic, f_tail(statistic, rank, self.slopes.df), self.fit.rank, self.slopes.df)
+
     @broadcasting
     def confidence_interval(self, X: ArrayLike, *, level: float | None = None) -> Floats:
         """For the mean of y at new rows: `(rows, 2)`."""
+        self._require_one_fit()
         return self._like_slopes(*self._at(X), level).confint
 
     @broadcasting
     def prediction_interval(self, X: ArrayLike, *, weights: ArrayLike = None, level: float | None = None) -> Floats:
         """For a new y at each row, whose noise is normal with variance `sigma**2 / weights`."""
+        self._require_one_fit()
+        if weights is None and not self.equal_variances:
+            raise ValueError(
+                "GLS does not know the noise of new rows. Pass weights: 1 / their variances, on the scale of cov."
+            )
         estimate, variance = self._at(X)
         precision = as_weights(weights, len(estimate), self.sigma.dtype)
         return self._like_slopes(
@@ -199,10 +226,22 @@ def _combine(covariance: Covariance, coef: PerColumn, rows: Floats, centre: Scal
 
 
 @host_or_compiled
-def _wald(covariance: Covariance, coef: PerColumn, rows: Floats, value: Floats) -> tuple[Scalar, Any]:
+def _wald_of_contrasts(covariance: Covariance, coef: PerColumn, rows: Floats, value: Floats) -> tuple[Scalar, Any]:
     cov = covariance.of(namespace(rows).zeros_like(rows[:, 0]), rows, full=True)
+    statistic, dependent = _wald(cov, matmul(rows, coef) - value)
+    return statistic / len(rows), dependent
+
+
+@host_or_compiled
+def _wald_of_effects(covariance: Covariance, effects: Floats) -> Scalar:
+    """The directions past the rank are empty, and a variance of 1 leaves them out."""
+    xp, empty = namespace(effects), ~(covariance.frame.whitening != 0).any(0)
+    hidden = covariance.is_blind_to(xp.eye(len(effects) + 1, dtype=effects.dtype)[1:]).any()
+    return poison(hidden, _wald(covariance.middle[1:, 1:] + xp.diag(empty), effects)[0])
+
+
+def _wald(cov: Square, gaps: Floats) -> tuple[Scalar, Any]:
     unit = cov.diagonal() ** -0.5
     inverse = invert_triangle(cholesky(unit_diagonal(cov, unit)))
     singular = ~(sum_squares(inverse).sum() * epsilon(cov) < 1e-3)
-    statistic = sum_squares(matmul((matmul(rows, coef) - value) * unit, inverse)) / len(rows)
-    return poison(singular, statistic), singular & namespace(cov).isfinite(cov).all()
+    return poison(singular, sum_squares(matmul(gaps * unit, inverse))), singular & namespace(cov).isfinite(cov).all()
