@@ -1,7 +1,7 @@
 """Performance measures with Monte Carlo standard errors, for simulation results from anywhere.
 
 Each function takes one row per replicate, and returns a `Measure` for each column. A replicate that is not
-finite is a failure: it is left out, and counted in `failed`.
+finite is a failure: it is left out, and counted in `failed`. An infinite standard error is kept, and covers.
 
 >>> measure = bias([1, 2, 3, 6, float("nan")], truth=2)
 >>> float(measure.estimate), round(float(measure.mcse), 6), int(measure.used), int(measure.failed)
@@ -19,13 +19,13 @@ from jaxreg.base.shapes import ArrayLike
 from jaxreg.simulation.tally import Measure, Pairs, Spread, Tally
 
 
-def _replicates(values: ArrayLike, name: str, like: Any = None) -> np.ndarray:
+def _replicates(values: ArrayLike, name: str, like: Any = None, unbounded: bool = False) -> np.ndarray:
     array = np.asarray(as_numbers(values, name), np.float64)
     if not array.ndim or not len(array):
         raise ValueError(f"{name} needs one row per replicate, but has shape {array.shape}.")
     if like is not None and array.shape != like.shape:
         raise ValueError(f"{name} must have the shape of the estimates, {like.shape}, but has shape {array.shape}.")
-    return np.where(np.isfinite(array), array, np.nan)
+    return array if unbounded else np.where(np.isfinite(array), array, np.nan)
 
 
 def _truth(truth: ArrayLike, estimates: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ def _tally(
     estimates: ArrayLike, truth: ArrayLike, stderr: ArrayLike = None, df: Any = None, level: float = 0.95
 ) -> Tally:
     values = _replicates(estimates, "estimates")
-    reported = None if stderr is None else _replicates(stderr, "stderr", values)
+    reported = None if stderr is None else _replicates(stderr, "stderr", values, unbounded=True)
     if reported is not None and (reported < 0).any():
         raise ValueError("stderr must not be negative.")
     return Tally.of(values, _truth(truth, values), reported, df, as_level(level))
@@ -75,7 +75,7 @@ def rmse(estimates: ArrayLike, truth: ArrayLike) -> Measure:
 
 def model_se(stderr: ArrayLike) -> Measure:
     """The root mean square of the reported standard errors."""
-    return _tally(stderr, 0, stderr).model_se()
+    return _tally(np.zeros_like(_replicates(stderr, "stderr")), 0, stderr).model_se()
 
 
 def model_se_error(estimates: ArrayLike, stderr: ArrayLike) -> Measure:

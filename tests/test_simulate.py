@@ -16,6 +16,7 @@ import jaxreg as jr
 from jaxreg.scenarios import AR1, Equicorrelated, Skewed, StudentT
 from jaxreg.simulation import checkpoint, record_keeping
 from jaxreg.simulation.draws import chi_squared, with_flat_normals
+from jaxreg.simulation.programs import Program
 
 KEY = jax.random.key(0)
 ESTIMATORS = {"ols": jr.OLS(), "ridge": jr.Ridge(5.0)}
@@ -271,6 +272,7 @@ def test_four_devices_and_two_processes_give_the_same_replicates():
         ({"scenario": jr.LinearModel(BETA)}, "needs n"),
         ({"scenario": jr.LinearModel(BETA, n=9, cov=Equicorrelated(-0.9))}, "positive definite"),
         ({"scenario": jr.LinearModel(BETA, n=9, noise=StudentT(2))}, "df above 2"),
+        ({"estimators": {"a": lambda X, y: {"mean": y.mean()}}}, "holds a dict"),
         ({"estimators": {"a": lambda X, y: y}}, "the truth has shape"),
         ({"estimators": {"a": lambda X, y: np.linalg.lstsq(X, y)[0]}}, "written in JAX"),
     ],
@@ -278,3 +280,84 @@ def test_four_devices_and_two_processes_give_the_same_replicates():
 def test_errors_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         simulate(**options)
+
+
+def test_programs_are_equal_when_they_compute_the_same():
+    def program(scale, shift):
+        return Program(lambda x: scale * jax.jit(lambda x: x + np.full(3, shift))(x), np.zeros(3))
+
+    assert program(1.0, 2.0) == program(1.0, 2.0)
+    assert program(1.0, 2.0) != program(1.0 + 1e-15, 2.0) and program(1.0, 2.0) != program(1.0, 3.0)
+
+
+@pytest.mark.thorough
+def test_functions_are_read_afresh_and_compiled_once(compilations):
+    values = np.ones(4)
+    model = jr.LinearModel(
+        [0.0],
+        n=4,
+        mean=lambda X: jnp.full(len(X), values[0]),
+        noise=lambda key, shape: jnp.full(shape, values[1]),
+        noise_scale=lambda X: jnp.full(len(X), values[2]),
+    )
+    methods = {"a": lambda X, y: (values * y)[3:], "b": lambda X, y: jr.infer(jr.OLS(), X, y).confint[:, 0]}
+    scenario = jr.Scenario(lambda key: (jnp.arange(4.0)[:, None], values), [0.0])
+    earlier = simulate(model, methods, 2, keep=False)
+    values[:] = 2, 3, 5, 7
+    assert simulate(model, methods, 2).estimates["a"][0] == 7 * (2 + 3 * 5)
+    assert earlier.loss("a", lambda estimate, truth: estimate).estimate == 2
+    with pytest.raises(ValueError, match="has changed"):
+        earlier.risk("a", at=[0.0])
+    compilations.clear()
+    simulate(model, methods, 2, grid={"sigma": [1.0, 2.0]})
+    assert not compilations
+    for values[3] in (7, 11):
+        assert simulate(scenario, {"a": methods["a"]}, 2).estimates["a"][0] == values[3] ** 2
+
+
+@pytest.mark.thorough
+def test_a_checkpoint_knows_the_truth_and_what_functions_read(tmp_path):
+    def run(truth, limit):
+        scenario = jr.Scenario(lambda key, shape: jax.random.normal(key, shape), lambda: truth, {"shape": [3, 2]})
+        return simulate(scenario, {"a": lambda x: jnp.minimum(x.mean(), limit)}, 8, checkpoint=tmp_path)
+
+    assert_close(run(0.0, 9.0).estimates["a"], run(0.0, 9.0).estimates["a"])
+    for other in ((1.0, 9.0), (0.0, 8.0)):
+        with pytest.raises(ValueError, match="another study"):
+            run(*other)
+
+
+@pytest.mark.thorough
+def test_a_grid_of_lambdas_and_lengths_with_noise_of_any_mean_and_variance():
+    noises = [lambda key, shape: 5 * jax.random.normal(key, shape), lambda key, shape: jax.random.uniform(key, shape)]
+    study = simulate(GAUSSIAN, {"ols": jr.OLS()}, 2000, grid={"noise": noises, "beta": [[1.0], [1.0, 2.0]]})
+    assert {record["noise"] for record in study.failures().records} == {"<lambda> #1", "<lambda> #2"}
+    assert study.risk("ols").mse.shape == (4,)
+    for noise, variance in zip(noises, (25, 1 / 12), strict=True):
+        risk = study.at(noise=noise, beta=[1.0]).risk("ols", at=[0.0])
+        assert abs(risk.noise - 4 * variance) < 4 * risk.mcse.noise and abs(risk.bias2) < 4 * risk.mcse.bias2
+
+
+def test_missing_infinite_and_zero_standard_errors():
+    def method(x):
+        return jnp.array([1.0, 0.0, 1.0]), jnp.array([jnp.inf, 0.0, jnp.nan])
+
+    result = simulate(jr.Scenario(jax.random.key_data, 0.0), {"a": method}, 4).performance()
+    for measure, expected in {
+        "coverage": [1, 1, np.nan],
+        "power": [0, 0, np.nan],
+        "model_se": [np.inf, 0, np.nan],
+    }.items():
+        np.testing.assert_equal([cell["estimate"] for cell in cells(result, measure=measure)], expected)
+    assert "4 have no standard error" in repr(result)
+    assert jr.measures.coverage([1, 2, 3], [1, np.inf, 1], 0).estimate == pytest.approx(2 / 3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("n", [3, 8], ids=["wide", "screened"])
+def test_ridge_standard_errors_use_the_unbiased_divisor(n):
+    study = simulate(jr.LinearModel(BETA, n=n), {"ridge": jr.Ridge(5.0)}, 2)
+    X, y = (np.asarray(part) - np.mean(part, 0) for part in study.replicate(1))
+    on_y = np.linalg.solve(X.T @ X + 5 * np.eye(3), X.T)
+    maker = np.eye(n) - 1 / n - X @ on_y
+    assert_close(study.stderrs["ridge"][1] ** 2, ((maker @ y) ** 2).sum() / (maker**2).sum() * (on_y**2).sum(1), 1e-9)

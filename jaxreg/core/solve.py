@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxreg.base.arrays import frozen, namespace, sum_squares
+from jaxreg.base.arrays import frozen, namespace
 from jaxreg.base.shapes import Flag, Floats
 from jaxreg.base.tracing import unless
 from jaxreg.core.cholesky_solve import Solution, solve_tall, solve_wide
@@ -42,12 +42,6 @@ def solve(problem: Problem, lam: Floats) -> tuple[Solution, Basis | None]:
 def solve_with(spectrum: Spectrum, problem: Problem, lam: Floats) -> Solution:
     """The same, from a factorisation that many values of `lam` share."""
     return _differentiable(spectrum.solve(*frozen((problem, lam))), problem, lam, spectrum)
-
-
-def unit_variances(problem: Problem, lam: Floats) -> Floats:
-    """The coefficients' variances for noise of variance 1. They have no derivatives."""
-    spectrum = factorise(problem).completed(problem)
-    return sum_squares((spectrum.right * spectrum.gain(frozen(lam))[:, 0]).T)
 
 
 def _differentiable(solution: Solution, problem: Problem, lam: Floats, factors: Spectrum | Basis | None) -> Solution:

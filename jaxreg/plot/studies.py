@@ -14,7 +14,6 @@ from jaxreg.base.shapes import ArrayLike
 from jaxreg.base.status import FitWarning
 from jaxreg.plot import style
 from jaxreg.plot.style import COLOURS, GUIDE, LITERAL, Axes
-from jaxreg.simulation.conditions import label
 from jaxreg.simulation.study import Study
 
 _REACH = 1.96
@@ -103,7 +102,7 @@ def measures(
     """
     style.require(study, Study, "measures takes the result of simulate")
     style.require_choice(measure, _MEASURES, "measure")
-    conditions = [{name: label(value) for name, value in each.items()} for each in study.conditions]
+    conditions = [results.labels for results in study._results]
     varied = [name for name in conditions[0] if len({each[name] for each in conditions}) > 1]
     if against is not None and against not in varied:
         raise ValueError(f"against must be a setting that the study varies, one of {varied}, but is {against!r}.")

@@ -59,7 +59,7 @@ class Checkpoint:
         self.folder, self.prefix, self.results = folder, f"condition-{number}-", results
         self.saved, self.saved_at = 0, -np.inf
         files = sorted(folder.glob(self.prefix + "*.npz"))
-        # A function is known only by its name, so its first replicates are run again to see that it is the same.
+        # An optimizer or a host callback is known only by its name, so the first replicates are run again as a check.
         first = next(results.runner.chunks())
         self.probe = [leaf[:_PROBED_REPLICATES] for outcome in first.values() for leaf in jax.tree.leaves(outcome)]
         for file in files:

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import numbers
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxreg.base.tracing import is_key
+from jaxreg.simulation.programs import without_addresses
 
 _TABLE_FIELDS = ("method", "term", "measure", "outcome", "estimate", "mcse", "count")
 
@@ -21,7 +21,10 @@ def crossed(grid: Mapping[str, Any] | None) -> list[dict[str, Any]]:
         return [{}]
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map names to lists of values, such as {{'n': [20, 50]}}, but is {grid!r}.")
-    levels = {name: _levels(name, values) for name, values in grid.items()}
+    return _combinations({name: _levels(name, values) for name, values in grid.items()})
+
+
+def _combinations(levels: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(levels, values, strict=True)) for values in itertools.product(*levels.values())]
 
 
@@ -31,11 +34,17 @@ def _levels(name: str, values: Any) -> list[Any]:
     if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
         raise ValueError(f"grid[{name!r}] must be a list of values that is not empty, but is {values!r}.")
     levels = [value.item() if getattr(value, "shape", None) == () else value for value in values]
-    if len({digest(value) for value in levels}) < len(levels):
-        raise ValueError(f"grid[{name!r}] holds the same value twice, or two functions of the same name.")
+    identities = list(map(identity, levels))
+    if any(identities.count(each) > 1 for each in identities):
+        raise ValueError(f"grid[{name!r}] holds the same value twice.")
     if any(isinstance(value, float) for value in levels):
         return [float(value) if type(value) is int else value for value in levels]
     return levels
+
+
+def identity(value: Any) -> Any:
+    """What tells the values of a setting apart. Functions may share a name."""
+    return value if callable(value) else digest(value)
 
 
 def digest(value: Any) -> str:
@@ -57,7 +66,7 @@ def _canonical(value: Any) -> str:
         return type(value).__name__ + _canonical(vars(value))
     if isinstance(value, bytes):
         return value.hex()
-    return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
+    return getattr(value, "__name__", None) or without_addresses(repr(value))
 
 
 def _is_number_list(value: Any) -> bool:
@@ -73,8 +82,17 @@ def condition_key(key: jax.Array, condition: dict[str, Any]) -> jax.Array:
     return key
 
 
+def labels(grid: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """For tables, in the order of `crossed`. Values that would read the same are numbered."""
+
+    def distinct(names: list[Any]) -> list[Any]:
+        return [name if names.count(name) < 2 else f"{name} #{place + 1}" for place, name in enumerate(names)]
+
+    levels = {name: distinct(list(map(label, _levels(name, values)))) for name, values in (grid or {}).items()}
+    return _combinations(levels)
+
+
 def label(value: Any) -> Any:
-    """For a table."""
     if isinstance(value, numbers.Real | str):
         return value
     if isinstance(value, np.ndarray | jax.Array | list | tuple):

@@ -17,6 +17,11 @@ from jaxreg.base.shapes import Floats
 _TRIES = 2  # With one, some lane of a chunk would nearly always need another round.
 
 
+def any_key() -> jax.Array:
+    """Of the kind that each replicate gets."""
+    return jax.random.key(0, impl="threefry2x32")
+
+
 def normal(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> Floats:
     return jax.lax.optimization_barrier(jax.random.normal(key, (math.prod(shape),), dtype)).reshape(shape)
 

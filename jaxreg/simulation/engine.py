@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreg.base.tracing import on_cpu, requiring_jax, to_numpy
+from jaxreg.base.tracing import on_cpu, to_numpy
 from jaxreg.simulation.methods import DOUBTFUL, Function, Outcome, can_screen, outcome, screened_outcome
 
 Outcomes = dict[str, Outcome]
@@ -74,9 +74,7 @@ class Runner:
     chunk: int | None
 
     def shapes(self) -> Outcomes:
-        """Tracing one replicate also finds a method that JAX cannot run."""
-        with requiring_jax("Each function in a study"):
-            shapes = _one.eval_shape(self.key_data, np.uint32(0), self.sampler, list(self.methods.values()), True)
+        shapes = _one.eval_shape(self.key_data, np.uint32(0), self.sampler, list(self.methods.values()), True)
         return dict(zip(self.methods, shapes, strict=True))
 
     def lanes(self) -> int:

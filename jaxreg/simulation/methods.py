@@ -2,25 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxreg.base.arrays import poison, sum_squares
+from jaxreg.base.arrays import matmul, poison, sum_squares
+from jaxreg.base.inputs import as_numbers
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
-from jaxreg.core.solve import unit_variances
+from jaxreg.core.spectrum import factorise
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Data, Estimator, compressed
 from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic
+from jaxreg.inference.covariance import residual_freedom
 from jaxreg.inference.infer import as_quadratic
 from jaxreg.inference.result import Inference
+from jaxreg.simulation.programs import Program
 
 DOUBTFUL = -1  # In place of a status code: the screened solve cannot vouch for this replicate.
 _MOST_SCREENED_COLUMNS = 64
@@ -39,21 +43,29 @@ class Outcome:
 class Function:
     """A user's method. It is part of the program, not a leaf."""
 
-    function: Callable[..., Any] = static()
+    apply: Program = static()
 
-    def apply(self, data: Any) -> Outcome:
-        result = self.function(*data) if isinstance(data, tuple) else self.function(data)
-        if isinstance(result, Inference):
-            return Outcome(result.fit.coef, result.status.code, result.fit.intercept, result.stderr, result.slopes.df)
-        if isinstance(result, Fit):
-            return Outcome(result.coef, result.status.code, result.intercept)
-        parts = result if isinstance(result, tuple) else (result,)
-        if not 1 <= len(parts) <= 3:
-            raise ValueError("A method must return estimates, (estimates, stderr), (estimates, stderr, df) or a Fit.")
-        estimate, stderr, df = (None if part is None else jnp.asarray(part) * 1.0 for part in (*parts, None, None)[:3])
-        if estimate is None or (stderr is not None and stderr.shape != estimate.shape):
-            raise ValueError("A method must return estimates, and any standard errors must have their shape.")
-        return Outcome(estimate, jnp.int32(0), None, stderr, df)
+    @staticmethod
+    def of(function: Callable[..., Any], data: Any) -> "Function":
+        return Function(Program(partial(_apply, function), data))
+
+
+def _apply(function: Callable[..., Any], data: Any) -> Outcome:
+    result = function(*data) if isinstance(data, tuple) else function(data)
+    if isinstance(result, Inference):
+        return Outcome(result.fit.coef, result.status.code, result.fit.intercept, result.stderr, result.slopes.df)
+    if isinstance(result, Fit):
+        return Outcome(result.coef, result.status.code, result.intercept)
+    parts = result if isinstance(result, tuple) else (result,)
+    if not 1 <= len(parts) <= 3:
+        raise ValueError("A method must return estimates, (estimates, stderr), (estimates, stderr, df) or a Fit.")
+    estimate, stderr, df = (
+        None if part is None else jnp.asarray(as_numbers(part, "A method's result")) * 1.0
+        for part in (*parts, None, None)[:3]
+    )
+    if estimate is None or (stderr is not None and stderr.shape != estimate.shape):
+        raise ValueError("A method must return estimates, and any standard errors must have their shape.")
+    return Outcome(estimate, jnp.int32(0), None, stderr, df)
 
 
 def can_screen(method: Any, data: Data) -> bool:
@@ -72,8 +84,11 @@ def screened_outcome(method: Quadratic, data: Data) -> Outcome:
     table = replace(table, values=jax.lax.optimization_barrier(table.values))
     estimate, df, guide, trusted = screened_ridge(table, data.columns, method.plain_penalty(data), method.standardize)
     fit = (estimate.coef[:, 0], jnp.where(trusted, 0, DOUBTFUL).astype(jnp.int32), estimate.intercept[0])
-    variances = sum_squares(guide.whitening.T) if isinstance(method, OLS) else unit_variances_of(table, guide)
-    return _with_stderr(fit, estimate.rss[0], table.total - df - method.intercept, variances)
+    variances, lost = sum_squares(guide.whitening.T), None
+    if not isinstance(method, OLS):
+        variances = unit_variances_of(table, guide)
+        lost = matmul(guide.whitening, guide.whitening.T) * guide.root_penalty * guide.root_penalty[:, None]
+    return _with_stderr(fit, estimate.rss[0], table.total, df + method.intercept, variances, lost)
 
 
 def outcome(method: Estimator, data: Data) -> Outcome:
@@ -84,10 +99,15 @@ def outcome(method: Estimator, data: Data) -> Outcome:
     linear = as_quadratic(method, fit)
     if linear is None or not data.single:
         return Outcome(fit.coef, fit.status.code, fit.intercept)
-    variances = unit_variances(linear.problem(reduced), penalties.strength(linear.penalty(reduced)).reshape(()))
-    return _with_stderr((fit.coef, fit.status.code, fit.intercept), fit.rss, reduced.count - fit.df, variances)
+    problem, lam = linear.problem(reduced), penalties.strength(linear.penalty(reduced)).reshape(())
+    spectrum = factorise(problem).completed(problem)
+    variances = sum_squares((spectrum.right * spectrum.gain(lam)[:, 0]).T)
+    lost = None if isinstance(linear, OLS) else spectrum.lost(lam)[:, 0]
+    return _with_stderr((fit.coef, fit.status.code, fit.intercept), fit.rss, reduced.count, fit.df, variances, lost)
 
 
-def _with_stderr(fit: tuple[Floats, Count, Floats], rss: Floats, freedom: Floats, variances: Floats) -> Outcome:
-    stderr = poison(freedom < 1e-6, jnp.sqrt(variances * rss / freedom))
-    return Outcome(*fit, stderr, jax.lax.convert_element_type(freedom, rss.dtype))
+def _with_stderr(
+    fit: tuple[Floats, Count, Floats], rss: Floats, count: Any, df: Floats, variances: Floats, lost: Floats | None
+) -> Outcome:
+    divisor, freedom = residual_freedom(jnp.asarray(count, rss.dtype), jnp.asarray(df, rss.dtype), lost)
+    return Outcome(*fit, poison(divisor == 0, jnp.sqrt(variances * rss / divisor)), freedom)

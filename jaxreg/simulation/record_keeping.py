@@ -36,8 +36,11 @@ def usable(outcome: Outcome, values: Any) -> np.ndarray:
 
 
 def usable_stderr(outcome: Outcome) -> Any:
-    stderr = None if outcome.stderr is None else usable(outcome, outcome.stderr)
-    return None if stderr is None else np.where(stderr >= 0, stderr, np.nan)
+    """An infinite standard error stays: its interval is the whole line."""
+    if outcome.stderr is None:
+        return None
+    stderr = np.asarray(outcome.stderr, np.float64).reshape(len(outcome.code), -1)
+    return np.where((failure_reasons(outcome) < 0)[:, None] & (stderr >= 0), stderr, np.nan)
 
 
 class Summary(NamedTuple):
@@ -62,6 +65,7 @@ class Summary(NamedTuple):
 @dataclass
 class Results:
     condition: dict[str, Any]
+    labels: dict[str, Any]
     scenario: Any
     runner: Runner
     truth: np.ndarray  # Flat.

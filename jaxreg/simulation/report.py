@@ -9,7 +9,6 @@ import numpy as np
 from jaxreg.base.tables import Table
 from jaxreg.estimators import penalties
 from jaxreg.estimators.ridge import OLS, Ridge
-from jaxreg.simulation.conditions import label
 from jaxreg.simulation.engine import Outcomes
 from jaxreg.simulation.record_keeping import FAILURES, KEPT, Results, usable, usable_stderr
 from jaxreg.simulation.scenario import LinearModel
@@ -20,12 +19,16 @@ _OF_INTERVALS = ("model_se", "coverage", "bias_eliminated_coverage", "power")
 
 
 def _labels(results: Results) -> dict[str, Any]:
-    return {name: label(value) for name, value in results.condition.items()}
+    return results.labels
+
+
+def _where(results: Results, name: str) -> str:
+    return ", ".join([name, *(f"{setting} = {value}" for setting, value in _labels(results).items())])
 
 
 def notes(results: Results, name: str) -> Iterator[str]:
     """Reasons not to take this method's measures at face value."""
-    where = ", ".join([name, *(f"{setting} = {value}" for setting, value in _labels(results).items())])
+    where = _where(results, name)
     summary, method, model = results.summary(name), results.runner.methods[name], results.scenario
     reasons = [f"{count:,} {reason}" for reason, count in zip(FAILURES, summary.counts, strict=False) if count]
     if reasons:
@@ -83,7 +86,8 @@ def performance(study: list[Results], measures: Sequence[str]) -> Table:
             raise ValueError(
                 f"There is no measure {measure!r}. Choose from {', '.join(_OF_ESTIMATES + _OF_INTERVALS)}."
             )
-    has_intervals = any(results.summary(name).tally.covered.count.any() for results in study for name in names)
+    summaries = [results.summary(name) for results in study for name in names]
+    has_intervals = any(each.tally.covered.count.any() or each.counts[-1] for each in summaries)
     measures = measures or _OF_ESTIMATES + _OF_INTERVALS * has_intervals
     records: list[dict[str, Any]] = []
     for results in study:
@@ -92,7 +96,14 @@ def performance(study: list[Results], measures: Sequence[str]) -> Table:
             tally = results.summary(name).tally
             found = {each: getattr(tally, each)() if hasattr(tally, each) else centred[name] for each in measures}
             records += _records(results, name, found)
-    return Table(records, "method", _all_notes(study, names))
+    gaps = tuple(
+        f"{_where(results, name)}: of {results.done:,} replicates, {count:,} have no standard error for some term, "
+        "and are left out of its model SE, coverage and power."
+        for results in study
+        for name in names
+        if (count := results.summary(name).counts[-1]) and set(measures) & set(_OF_INTERVALS)
+    )
+    return Table(records, "method", _all_notes(study, names) + gaps)
 
 
 def comparison(study: list[Results], first: str, second: str) -> Table:

@@ -15,10 +15,10 @@ from jaxreg.base.tracing import broadcasting, is_traced
 from jaxreg.estimators.contract import require_estimator
 from jaxreg.simulation import engine
 from jaxreg.simulation.checkpoint import Checkpoint, claim
-from jaxreg.simulation.conditions import condition_key, crossed, digest
+from jaxreg.simulation.conditions import condition_key, crossed, digest, labels
 from jaxreg.simulation.methods import Function
 from jaxreg.simulation.record_keeping import Results
-from jaxreg.simulation.samplers import sampler_for
+from jaxreg.simulation.samplers import sampler_for, shapes_of
 from jaxreg.simulation.scenario import LinearModel, Scenario
 from jaxreg.simulation.study import Study
 
@@ -66,33 +66,37 @@ def simulate(
     level, chunk = as_level(level), None if chunk is None else as_count(chunk, "chunk")
 
     plan, needed = [], 0
-    for condition in crossed(grid):
+    for condition, names in zip(crossed(grid), labels(grid), strict=True):
         checked = scenario.under(condition)
         key_data = np.asarray(jax.random.key_data(condition_key(key, condition)))
         sampler = sampler_for(checked)
-        runner = engine.Runner(key_data, sampler, _methods(estimators, sampler, key), replicates, chunk)
+        runner = engine.Runner(key_data, sampler, _methods(estimators, sampler), replicates, chunk)
         runner.lanes()
         shapes = runner.shapes()
         needed += replicates * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-        plan.append(Results(condition, checked, runner, _truth(checked.true_value(), shapes), level, keep))
+        plan.append(Results(condition, names, checked, runner, _truth(checked.true_value(), shapes), level, keep))
     if keep and needed > 0.7 * engine.host_memory():
         raise ValueError(
             f"Keeping every estimate needs {needed / 2**30:,.0f} GiB, which does not fit in memory. "
             "Pass keep=False to keep only the summaries."
         )
     if checkpoint is not None:
-        claim(
-            Path(checkpoint), digest([key, scenario, list(estimators.items()), crossed(grid), replicates, keep, level])
-        )
+        claim(Path(checkpoint), digest([replicates, keep, level, *map(_identifying, plan)]))
     _run(plan, None if checkpoint is None else Path(checkpoint))
     return Study(plan)
 
 
-def _methods(estimators: Mapping[str, Any], sampler: Any, key: jax.Array) -> dict[str, Any]:
+def _identifying(results: Results) -> list[Any]:
+    """A linear model stands for its sampler, whose factorisations would differ between machines."""
+    runner = results.runner
+    return [runner.key_data, getattr(runner.sampler, "model", runner.sampler), [*runner.methods.items()], results.truth]
+
+
+def _methods(estimators: Mapping[str, Any], sampler: Any) -> dict[str, Any]:
     def checked(method: Any) -> Any:
         if callable(method) and not isinstance(method, type):
-            return Function(method)
-        return require_estimator(method).checked(sampler.row_shapes(key))
+            return Function.of(method, shapes_of(sampler, "data"))
+        return require_estimator(method).checked(sampler.row_shapes())
 
     return {name: checked(method) for name, method in estimators.items()}
 

@@ -16,11 +16,11 @@ from jaxreg.base.arrays import cholesky, matmul
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.shapes import Floats, Matrix, Square
-from jaxreg.base.tracing import requiring_jax
 from jaxreg.core.compressed import Compressed, Mean
 from jaxreg.core.triangle import from_triangle
 from jaxreg.selection.tuned import Tuned
-from jaxreg.simulation.draws import chi_squared, normal, with_flat_normals
+from jaxreg.simulation.draws import any_key, chi_squared, normal, with_flat_normals
+from jaxreg.simulation.programs import Program
 from jaxreg.simulation.scenario import LinearModel, Scenario
 
 
@@ -32,8 +32,7 @@ def _working_bytes(cells: int, rows: int, methods: list[Any]) -> int:
 
 @record
 class FunctionSampler:
-    draw: Any = static()
-    fixed: tuple[tuple[str, Any], ...] = static()
+    draw: Program = static()
     varying: dict[str, Any]
 
     @staticmethod
@@ -41,13 +40,28 @@ class FunctionSampler:
         settings = {
             name: np.asarray(value) if isinstance(value, list) else value for name, value in scenario.settings.items()
         }
+
+        def traced(varying: dict[str, Any]) -> FunctionSampler:
+            def draw(key: jax.Array, varying: dict[str, Any]) -> Any:
+                return with_flat_normals(lambda key: scenario.draw(key, **settings | varying), key)
+
+            return FunctionSampler(Program(draw, any_key(), varying), varying)
+
         varying = {name: value for name, value in settings.items() if isinstance(value, float | np.ndarray | jax.Array)}
-        return FunctionSampler(
-            scenario.draw, tuple(item for item in settings.items() if item[0] not in varying), varying
-        )
+        try:
+            return traced(varying)
+        except (TypeError, ValueError):
+            # Whole numbers in an array may be a shape, which tracing must see.
+            return traced(
+                {
+                    name: value
+                    for name, value in varying.items()
+                    if not jnp.issubdtype(jnp.result_type(value), np.integer)
+                }
+            )
 
     def data(self, key: jax.Array) -> Any:
-        return with_flat_normals(lambda key: self.draw(key, **dict(self.fixed), **self.varying), key)
+        return self.draw(key, self.varying)
 
     def rows(self, key: jax.Array) -> Rows:
         data = self.data(key)
@@ -57,11 +71,11 @@ class FunctionSampler:
 
     reduced = rows
 
-    def row_shapes(self, key: jax.Array) -> Rows:
-        return _shapes(self, key, "rows")
+    def row_shapes(self) -> Rows:
+        return shapes_of(self, "rows")
 
     def working_bytes(self, methods: list[Any]) -> int:
-        leaves = jax.tree.leaves(_shapes(self, jax.random.key(0), "data"))
+        leaves = jax.tree.leaves(shapes_of(self, "data"))
         return _working_bytes(sum(leaf.size for leaf in leaves), max(leaves[0].shape[:1], default=1), methods)
 
 
@@ -70,9 +84,8 @@ def _draw(sampler: Any, key: jax.Array, form: str) -> Any:
     return getattr(sampler, form)(key)
 
 
-def _shapes(sampler: Any, key: jax.Array, form: str) -> Any:
-    with requiring_jax("The scenario's function"):
-        return _draw.eval_shape(sampler, key, form)
+def shapes_of(sampler: Any, form: str) -> Any:
+    return _draw.eval_shape(sampler, any_key(), form)
 
 
 @record
@@ -99,7 +112,7 @@ class RowSampler:
         """The cheapest form that is enough for an estimator that does not need the rows."""
         return self.rows(key)
 
-    def row_shapes(self, key: jax.Array) -> Rows:
+    def row_shapes(self) -> Rows:
         model, dtype = self.model, self.model.beta.dtype
         X, y = (jax.ShapeDtypeStruct((model.n, columns), dtype) for columns in (len(model.beta), 1))
         return Rows(X, y, None, single=True)  # type: ignore[arg-type]
@@ -190,7 +203,7 @@ def _centred_basis(columns: Matrix) -> tuple[Matrix, Square]:
 
 
 def sampler_for(scenario: LinearModel | Scenario) -> Any:
-    return FunctionSampler.of(scenario) if isinstance(scenario, Scenario) else _linear_sampler(scenario)
+    return FunctionSampler.of(scenario) if isinstance(scenario, Scenario) else _linear_sampler(scenario.traced())
 
 
 @jax.jit

@@ -1,7 +1,9 @@
 """How the data of a study arise."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,7 +15,9 @@ from jaxreg.base.inputs import as_count, as_covariance, as_floats, as_nonnegativ
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import as_design
 from jaxreg.base.shapes import ArrayLike
+from jaxreg.simulation.draws import any_key
 from jaxreg.simulation.parts import AR1, Equicorrelated, Skewed, StudentT
+from jaxreg.simulation.programs import Program
 
 
 @record
@@ -59,6 +63,17 @@ class LinearModel:
         mean = self.intercept + matmul(X, self.beta) if self.mean is None else _per_row(self.mean, X, "mean")
         return mean, self.sigma * (1 if self.noise_scale is None else _per_row(self.noise_scale, X, "noise_scale"))
 
+    def traced(self) -> Self:
+        """With its functions of X as they stand now, for the n rows of a replicate."""
+        X = jax.ShapeDtypeStruct((self.n, len(self.beta)), self.beta.dtype)
+        functions = {name: getattr(self, name) for name in ("mean", "noise_scale")}
+        programs: dict[str, Any] = {
+            name: Program(partial(_per_row, function, name=name), X)
+            for name, function in functions.items()
+            if function is not None
+        }
+        return replace(self, **programs)
+
     def _checked(self) -> Self:
         """Refuse bad settings, and turn the rest into arrays in the precision of X, or else of beta."""
         if self.X is None and self.n is None:
@@ -81,15 +96,16 @@ class LinearModel:
                 f"sigma and intercept must be numbers, but have shapes {sigma.shape} and {intercept.shape}."
             )
         cov = self.cov.matrix(beta.size) if isinstance(self.cov, AR1 | Equicorrelated) else self.cov
+        n = as_count(self.n, "n") if X is None else len(X)
         return replace(
             self,
             beta=beta.reshape(-1),
             sigma=sigma,
-            n=as_count(self.n, "n") if X is None else len(X),
+            n=n,
             cov=None if cov is None else as_covariance(cov, beta.size, dtype),
             X=X,
             intercept=intercept,
-            noise=_as_noise(self.noise, dtype),
+            noise=_as_noise(self.noise, n, dtype),
         )
 
 
@@ -103,20 +119,20 @@ def _per_row(function: Any, X: Any, name: str) -> Any:
 
 
 @record
-class _NoiseFunction:
-    function: Callable[..., Any] = static()
+class NoiseFunction:
+    program: Program = static()
 
     def draw(self, key: jax.Array, n: int, dtype: Any) -> Any:
-        return jnp.asarray(self.function(key, (n,)), dtype).reshape(n)
+        return self.program(key)
 
 
-def _as_noise(noise: Any, dtype: np.dtype) -> Any:
+def _as_noise(noise: Any, n: int, dtype: np.dtype) -> Any:
     if isinstance(noise, StudentT | Skewed):
         noise.check()
         return jax.tree.map(lambda leaf: np.asarray(leaf, dtype), noise)
     if noise is not None and (isinstance(noise, type) or not callable(noise)):
         raise ValueError(f"noise must be StudentT(df), Skewed() or a function of a key and a shape, but is {noise!r}.")
-    return noise and _NoiseFunction(noise)
+    return noise and NoiseFunction(Program(lambda key: jnp.asarray(noise(key, (n,)), dtype).reshape(n), any_key()))
 
 
 @dataclass(frozen=True)
@@ -126,7 +142,7 @@ class Scenario:
     Attributes:
         draw: A JAX function `draw(key, **settings)` that returns one data set. A tuple is passed to each method
             as separate arguments, and jaxreg's estimators need `(X, y)`.
-        truth: The true value of what is estimated, or a function of the settings that gives it.
+        truth: The true value of what is estimated, or a function that gives it from the settings that it names.
         settings: Keyword arguments, to which a grid adds. Floats and arrays compile nothing when they change;
             whole numbers and text may set shapes, and do.
     """
@@ -141,5 +157,16 @@ class Scenario:
         return replace(self, settings=self.settings | condition)
 
     def true_value(self) -> np.ndarray:
-        truth = self.truth(**self.settings) if callable(self.truth) else self.truth
+        truth = _with_settings(self.truth, self.settings) if callable(self.truth) else self.truth
         return np.asarray(as_floats(truth, "truth", np.dtype(float)))
+
+
+def _with_settings(truth: Callable[..., Any], settings: dict[str, Any]) -> Any:
+    signature = inspect.signature(truth)
+    if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        settings = {name: value for name, value in settings.items() if name in signature.parameters}
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        raise ValueError(f"The function for truth takes the scenario's settings by name, but is {error}.") from error
+    return truth(**settings)

@@ -17,11 +17,13 @@ from jaxreg.base.status import FitWarning, Status
 from jaxreg.base.tables import Table
 from jaxreg.base.tracing import broadcasting
 from jaxreg.simulation import report
-from jaxreg.simulation.conditions import digest
+from jaxreg.simulation.conditions import identity
 from jaxreg.simulation.engine import Outcomes, replicate_key
 from jaxreg.simulation.record_keeping import Results, usable
-from jaxreg.simulation.scenario import LinearModel
+from jaxreg.simulation.scenario import LinearModel, NoiseFunction
 from jaxreg.simulation.tally import Joint, Measure, Spread
+
+_NOISE_DRAWS = 2**20
 
 
 class Study:
@@ -43,7 +45,7 @@ class Study:
             results
             for results in self._results
             if all(
-                name in results.condition and digest(results.condition[name]) == digest(value)
+                name in results.condition and identity(results.condition[name]) == identity(value)
                 for name, value in settings.items()
             )
         ]
@@ -107,7 +109,7 @@ class Study:
         They are unconditional: where X is random, the variance includes what X adds. The squared bias is corrected
         for the variance of the mean error, so it can fall just below 0. With `at`, the errors are those of the
         predictions at these rows, averaged, and `prediction_error` adds the noise. With a grid, each field has a
-        leading axis of conditions.
+        leading axis of conditions; `bias` is a list if their terms differ in number.
         """
         self._require(name)
         for results in self._results:
@@ -117,7 +119,7 @@ class Study:
             results.summary(name).joint.risk() if at is None else _prediction_risk(results, name, at)
             for results in self._results
         ]
-        return risks[0] if len(risks) == 1 else jax.tree.map(lambda *parts: np.stack(parts), *risks)
+        return risks[0] if len(risks) == 1 else jax.tree.map(_stacked, *risks)
 
     def loss(self, name: str, loss: Callable[[Any, Any], Any]) -> Measure:
         """The mean of `loss(estimate, truth)`, summed over the terms."""
@@ -149,19 +151,46 @@ class Study:
         return f"Study({len(self._results)} conditions x {runner.replicates:,} replicates of {list(runner.methods)})"
 
 
+def _stacked(*parts: Any) -> Any:
+    return np.stack(parts) if len(set(map(np.shape, parts))) == 1 else list(parts)
+
+
+def _noise_moments(results: Results) -> tuple[Any, ...]:
+    """The mean and the variance of the noise, each with its Monte Carlo error. A user's function is sampled."""
+    model = results.scenario
+    if not isinstance(model.noise, NoiseFunction):
+        return 0.0, 0.0, 1.0, 0.0
+    # No study is long enough to reach this index, so these draws are independent of its replicates.
+    key = replicate_key(results.runner.key_data, np.uint32(2**32 - 1))
+    keys = jax.random.split(key, max(32, _NOISE_DRAWS // model.n))
+    draws = np.asarray(jax.vmap(model.noise.program)(keys), np.float64)
+    level = Spread.of(draws.mean(1))
+    # Most noise is centred, and there a sampled mean would only add error.
+    mean, mean_error = (level.mean, level.std_error) if abs(level.mean) > 5 * level.std_error else (0.0, 0.0)
+    squares = Spread.of(((draws - mean) ** 2).mean(1))
+    return mean, mean_error, squares.mean, squares.std_error
+
+
 def _prediction_risk(results: Results, name: str, at: ArrayLike) -> Risk:
     model, new = results.scenario, np.asarray(as_floats(as_design(at, "at"), "at", np.dtype(np.float64)))
     if not isinstance(model, LinearModel):
         raise ValueError("The risk of predictions needs a LinearModel, which knows the true mean at new rows.")
     if new.shape[1] != len(model.beta):
         raise ValueError(f"at must have the model's {len(model.beta)} columns, but has {new.shape[1]}.")
+    now, then = model.traced(), results.runner.sampler.model
+    if (now.mean, now.noise_scale) != (then.mean, then.noise_scale):
+        raise ValueError("A value that mean or noise_scale reads has changed since the study ran. Run it again.")
     mean, sd = (np.asarray(part) for part in model.moments_at(new))
+    shift, shift_error, variance, variance_error = _noise_moments(results)
+    mean = mean + shift * sd
 
     def errors(chunk: Outcomes) -> Joint:
         outcome = chunk[name]
         intercept = 0 if outcome.intercept is None else usable(outcome, outcome.intercept)
         return Joint.of(usable(outcome, outcome.estimate) @ new.T + intercept - mean)
 
-    risk, noise = results.total(errors, operator.add).risk(len(new)), np.mean(sd**2)
-    mcse = replace(risk.mcse, noise=0 * noise, prediction_error=risk.mcse.mse)
+    risk, scale = results.total(errors, operator.add).risk(len(new)), np.mean(sd**2)
+    noise, noise_error, from_shift = scale * variance, scale * variance_error, 2 * shift_error * np.mean(sd * risk.bias)
+    bias2, mse = np.hypot([risk.mcse.bias2, risk.mcse.mse], from_shift)
+    mcse = replace(risk.mcse, bias2=bias2, mse=mse, noise=noise_error, prediction_error=np.hypot(mse, noise_error))
     return replace(risk, noise=noise, prediction_error=noise + risk.mse, mcse=mcse)

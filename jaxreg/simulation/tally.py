@@ -103,7 +103,7 @@ class Tally(NamedTuple):
     error: Spread
     squared: Spread
     largest: _Largest
-    reported: Spread  # Squared standard errors.
+    reported: Spread  # Squared standard errors, where they are finite.
     covered: Spread
     rejected: Spread
 
@@ -112,9 +112,9 @@ class Tally(NamedTuple):
         error = estimates - truth
         stderr = np.where(np.isnan(error), np.nan, np.nan if stderr is None else stderr)
         reach = half_widths(stderr, df, level)
-        covered, rejected = indicator(abs(error) <= reach, reach), indicator(abs(estimates) >= reach, reach)
-        squared = error**2
-        spreads = Spread.of(error), Spread.of(squared), _Largest.of(squared), Spread.of(stderr**2)
+        covered, rejected = indicator(abs(error) <= reach, reach), indicator(abs(estimates) > reach, reach)
+        squared, finite = error**2, np.where(np.isinf(stderr), np.nan, stderr)
+        spreads = Spread.of(error), Spread.of(squared), _Largest.of(squared), Spread.of(finite**2)
         return Tally(np.int64(len(error)), *spreads, covered, rejected)
 
     def _measure(self, estimate: Any, mcse: Any, source: Spread) -> Measure:
@@ -138,7 +138,10 @@ class Tally(NamedTuple):
         return self._root(self.squared)
 
     def model_se(self) -> Measure:
-        return self._root(self.reported)
+        finite, unbounded = self._root(self.reported), self.covered.count > self.reported.count
+        used = np.maximum(self.covered.count, self.reported.count)
+        estimate, mcse = np.where(unbounded, np.inf, finite.estimate), np.where(unbounded, np.nan, finite.mcse)
+        return Measure(estimate[()], mcse[()], used, self.total - used)
 
     def coverage(self) -> Measure:
         return rate(self.covered, self.total)
