@@ -32,15 +32,15 @@ class Weights(NamedTuple):
     intercept: Floats
 
 
-def _design(X: ArrayLike) -> Floats:
-    design = as_design(X)
+def _design(X: ArrayLike, intercept: bool = True) -> Floats:
+    design = as_design(X, intercept=intercept)
     return as_floats(design, "X", working_dtype(X=(X, design)))
 
 
 @broadcasting
 def weights(estimator: Any, X: ArrayLike, *, weights: ArrayLike = None) -> Weights:
     """The weights on y of any estimator that `risk` takes. The keyword gives the rows' weights."""
-    design = _design(X)
+    design = _design(X, getattr(estimator, "intercept", True))
     rows = Rows(design, np.zeros((len(design), 1), design.dtype), as_weights(weights, len(design), design.dtype), True)  # type: ignore[arg-type]
     if isinstance(estimator, GLS):
         fit = estimator.checked(rows).fit(Rows(design, jnp.eye(len(design), dtype=design.dtype), None))

@@ -128,3 +128,14 @@ def test_names_stay_text_in_every_format(rng):
     assert r"a\_b \& \$c\$" in fit.table().to_latex()
     assert "&lt;b&gt;" in fit.table()._repr_html_()
     assert fit.table().to_frame().term.tolist()[1:] == list(fit.names)
+
+
+@pytest.mark.thorough
+def test_names_reach_designs_and_studies(rng):
+    frame, X, _ = mixed(rng)
+    chosen = jr.design(jax.random.key(0), frame, 6, existing=frame.iloc[:2, ::-1])
+    assert chosen.names == NAMES
+    assert_close(chosen.points, jr.design(jax.random.key(0), X, 6, existing=X[:2]).points)
+    study = jr.simulate(jax.random.key(0), jr.LinearModel(np.ones(5), X=frame), {"ols": jr.OLS()}, replicates=8)
+    assert tuple(record["term"] for record in study.performance("bias").records) == NAMES
+    assert_close(study.risk("ols", at=frame.iloc[:, ::-1]).mse, study.risk("ols", at=X).mse)

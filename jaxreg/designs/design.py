@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, frozen, invert_triangle, matmul, poison
-from jaxreg.base.inputs import as_count, as_floats, as_key, as_nonnegative, as_numbers, peek, working_dtype
-from jaxreg.base.record import record
-from jaxreg.base.rows import Rows, as_design
+from jaxreg.base.inputs import as_count, as_floats, as_key, as_nonnegative, peek, working_dtype
+from jaxreg.base.record import record, static
+from jaxreg.base.rows import Rows, as_design, as_named_design
+from jaxreg.base.schema import Schema
 from jaxreg.base.shapes import ArrayLike, Floats, PerColumn, Scalar, Square
 from jaxreg.base.tracing import broadcasting, has_float64, is_traced, known
 from jaxreg.designs.criteria import Contrast, ExactRisk, Objective
@@ -32,12 +33,14 @@ class Design:
         weights: `counts / runs`.
         efficiency: A lower bound, relative to the best approximate design. NaN for the risk of ridge, which is
             not convex.
+        names: Of the columns of `points`, if the candidates were a data frame.
     """
 
     points: Floats | None
     counts: Any
     weights: Floats
     efficiency: Scalar
+    names: tuple[str, ...] | None = static(default=None)
 
 
 @broadcasting
@@ -66,12 +69,12 @@ def design(
     >>> design(jax.random.key(0), [-1, -0.5, 0, 0.5, 1], 4).counts.tolist()
     [2, 0, 0, 0, 2]
     """
-    given = as_design(candidates, "candidates")
+    given, schema = as_named_design(candidates, "candidates", intercept=getattr(estimator, "intercept", True))
     dtype = working_dtype(candidates=(candidates, given))
     wide = np.dtype(np.float64) if has_float64() else dtype  # Swaps are told apart by tiny differences.
     rows, runs = as_floats(given, "candidates", wide), as_count(runs, "runs")
-    empty = existing is None or as_numbers(existing, "existing").shape[:1] == (0,)
-    old = rows[:0] if empty else _like_candidates(existing, "existing", rows)
+    empty = existing is None or (hasattr(existing, "__len__") and not len(existing))
+    old = rows[:0] if empty else _like_candidates(existing, "existing", rows, schema)
     if not isinstance(estimator, Quadratic) or estimator.standardize:
         raise ValueError(
             "design takes OLS or Ridge, without standardising, since the scales would depend on the design."
@@ -81,22 +84,22 @@ def design(
     penalty: Any = np.zeros(data.columns, wide) + (0 if lam is None else getattr(lam, "values", lam))
     identified = _check_identified(rows, old, penalty, estimator.intercept, dtype, np.inf if approximate else runs)
     kind = criterion.upper() if isinstance(criterion, str) else ""
-    value = _checked_criterion(criterion, rows, estimator.intercept)
+    value = _checked_criterion(criterion, rows, schema, estimator.intercept)
     if value is None and kind not in ("D", "A", "I"):
         raise ValueError(f"criterion must be 'D', 'A', 'I', Contrast(...) or ExactRisk(...), but is {criterion!r}.")
     result = _search(as_key(key), *frozen((rows, old, penalty, value)), kind, runs, estimator.intercept, approximate)
-    result = replace(result, efficiency=poison(~identified, result.efficiency))
+    result = replace(result, efficiency=poison(~identified, result.efficiency), names=schema.names)
     return jax.tree.map(lambda leaf: leaf.astype(dtype) if leaf.dtype == wide != dtype else leaf, result)
 
 
-def _like_candidates(value: ArrayLike, name: str, rows: Floats) -> Floats:
-    array = as_floats(as_design(value, name), name, rows.dtype)
+def _like_candidates(value: ArrayLike, name: str, rows: Floats, schema: Schema) -> Floats:
+    array = as_floats(as_design(value, name, schema), name, rows.dtype)
     if array.shape[1] != rows.shape[1]:
         raise ValueError(f"{name} must have the candidates' {rows.shape[1]} columns, but has {array.shape[1]}.")
     return array
 
 
-def _checked_criterion(criterion: Any, rows: Floats, intercept: bool) -> Any:
+def _checked_criterion(criterion: Any, rows: Floats, schema: Schema, intercept: bool) -> Any:
     def per_column(value: ArrayLike, name: str) -> PerColumn:
         array = as_floats(value, name, rows.dtype).reshape(-1)
         if len(array) != rows.shape[1]:
@@ -113,7 +116,7 @@ def _checked_criterion(criterion: Any, rows: Floats, intercept: bool) -> Any:
             raise ValueError("Contrast is zero on every term of the model, so every design is as good as any other.")
         return checked
     if isinstance(criterion, ExactRisk):
-        at = None if criterion.at is None else _like_candidates(criterion.at, "at", rows)
+        at = None if criterion.at is None else _like_candidates(criterion.at, "at", rows, schema)
         return ExactRisk(per_column(criterion.beta, "beta"), as_nonnegative(criterion.sigma, "sigma", rows.dtype), at)
     return None
 

@@ -116,7 +116,7 @@ def design(
     amounts = np.ones(len(points)) if candidates is None else np.asarray(design.counts if exact else design.weights)
     if len(points) != len(amounts):
         raise ValueError(f"The design was chosen from {len(amounts)} candidates, but these are {len(points)}.")
-    names = style.names_of(getattr(design, "names", None), points.shape[1], "column")
+    names = style.names_of(design.names, points.shape[1], "column")
     shown = _shown_columns(columns, points, names)
     places, place_of_row = np.unique(points[:, shown], axis=0, return_inverse=True)
     totals = np.bincount(place_of_row.ravel(), amounts)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.base.schema import NO_SCHEMA
 from jaxreg.base.tables import Table
 from jaxreg.estimators import penalties
 from jaxreg.estimators.ridge import OLS, Ridge
@@ -53,10 +54,16 @@ def _all_notes(study: list[Results], names: Any) -> tuple[str, ...]:
 
 
 def _records(results: Results, method: str, measures: dict[str, Measure], term: Any = None) -> Iterator[dict[str, Any]]:
+    names = getattr(results.scenario, "schema", NO_SCHEMA).names
     for index in range(np.size(next(iter(measures.values())).estimate)):
         for name, measure in measures.items():
             estimate, mcse = (float(np.ravel(part)[index]) for part in (measure.estimate, measure.mcse))
-            labels = {**_labels(results), "method": method, "term": term or str(index), "measure": name}
+            labels = {
+                **_labels(results),
+                "method": method,
+                "term": term or (names[index] if names and index < len(names) else str(index)),
+                "measure": name,
+            }
             yield {**labels, "estimate": estimate, "mcse": mcse}
 
 

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import matmul
+from jaxreg.base.frames import is_frame
 from jaxreg.base.inputs import as_count, as_covariance, as_floats, as_nonnegative, as_numbers, working_dtype
 from jaxreg.base.record import record, static
-from jaxreg.base.rows import as_design
+from jaxreg.base.rows import as_named_design
+from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import ArrayLike
 from jaxreg.simulation.draws import any_key
 from jaxreg.simulation.parts import AR1, Equicorrelated, Skewed, StudentT
@@ -44,13 +46,13 @@ class LinearModel:
     cov: ArrayLike = None
     X: ArrayLike = None
     intercept: ArrayLike = 0.0
-
     noise: Any = None
     noise_scale: Callable[[Any], Any] | None = static(default=None)
     mean: Callable[[Any], Any] | None = static(default=None)
+    schema: Schema = static(default=NO_SCHEMA, repr=False)  # Set from X, if that is a data frame.
 
     def under(self, condition: dict[str, Any]) -> Self:
-        settings = [each.name for each in fields(self)]
+        settings = [each.name for each in fields(self) if each.name != "schema"]
         for name in condition.keys() - settings:
             raise ValueError(f"LinearModel has no setting {name!r} for the grid. It has {', '.join(settings)}.")
         return replace(self, **condition)._checked()
@@ -80,12 +82,13 @@ class LinearModel:
             raise ValueError("LinearModel needs n, for Gaussian rows, or a fixed X.")
         if self.X is not None and self.cov is not None:
             raise ValueError("cov describes Gaussian rows, so it cannot go with a fixed X.")
-        name, leading = ("beta", self.beta) if self.X is None else ("X", self.X)
+        given, schema = (None, NO_SCHEMA) if self.X is None else as_named_design(self.X)
+        name, leading = ("beta", self.beta) if given is None else ("X", given if is_frame(self.X) else self.X)
         dtype = working_dtype(**{name: (leading, as_numbers(leading, name))})
         beta = as_floats(self.beta, "beta", dtype)
         if beta.ndim > 1 or not beta.size:
             raise ValueError(f"beta must be a vector of slopes, but has shape {beta.shape}.")
-        X = None if self.X is None else as_floats(as_design(self.X), "X", dtype)
+        X = None if given is None else as_floats(given, "X", dtype)
         if X is not None and X.shape[1] != beta.size:
             raise ValueError(f"beta has {beta.size} slopes, but X has {X.shape[1]} columns.")
         if X is not None and self.n not in (None, len(X)):
@@ -104,6 +107,7 @@ class LinearModel:
             n=n,
             cov=None if cov is None else as_covariance(cov, beta.size, dtype),
             X=X,
+            schema=schema,
             intercept=intercept,
             noise=_as_noise(self.noise, n, dtype),
         )

@@ -172,9 +172,10 @@ def _noise_moments(results: Results) -> tuple[Any, ...]:
 
 
 def _prediction_risk(results: Results, name: str, at: ArrayLike) -> Risk:
-    model, new = results.scenario, np.asarray(as_floats(as_design(at, "at"), "at", np.dtype(np.float64)))
+    model = results.scenario
     if not isinstance(model, LinearModel):
         raise ValueError("The risk of predictions needs a LinearModel, which knows the true mean at new rows.")
+    new = np.asarray(as_floats(as_design(at, "at", model.schema), "at", np.dtype(np.float64)))
     if new.shape[1] != len(model.beta):
         raise ValueError(f"at must have the model's {len(model.beta)} columns, but has {new.shape[1]}.")
     now, then = model.traced(), results.runner.sampler.model

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxreg.base.arrays import epsilon, frozen, matmul, poison, reciprocal
 from jaxreg.base.record import record
 from jaxreg.base.results import Risk
-from jaxreg.base.rows import as_design, as_rows
+from jaxreg.base.rows import as_design, as_named_design, as_rows
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, warn
 from jaxreg.base.tracing import broadcasting, known
@@ -72,7 +72,9 @@ def risk(
     """
     if isinstance(estimator, GLS):
         mean_at = mean if at is X and mean_at is None else mean_at
-        rows = as_rows(X, as_design(X)[:, 0] if mean is None else mean, weights)
+        X, schema = as_named_design(X, intercept=estimator.intercept)
+        at = None if at is None else as_design(at, "at", schema)
+        rows = as_rows(X, X[:, 0] if mean is None else mean, weights)
         rows.require_finite()
         rows, estimator = estimator.checked(rows).decorrelate(rows), estimator.ordinary
         X, weights, mean = rows.X, rows.weights, None if mean is None else rows.y[:, 0] if rows.single else rows.y
