@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.base.columns import Columns
+from jaxreg.base.named import Coded, NamedColumns
 from jaxreg.base.schema import Category, Schema
 from jaxreg.base.tracing import has_float64
 
@@ -27,7 +28,7 @@ def _is_frame_type(kind: type) -> bool:
 
 def is_frame(value: Any) -> bool:
     """A single column counts."""
-    return _is_frame_type(type(value))  # type: ignore[arg-type]
+    return isinstance(value, NamedColumns) or _is_frame_type(type(value))  # type: ignore[arg-type]
 
 
 def _open(value: Any, name: str) -> Any:
@@ -47,7 +48,7 @@ def _open(value: Any, name: str) -> Any:
     return opened
 
 
-def _listed(values: Any) -> str:
+def listed(values: Any) -> str:
     values = list(values)
     return ", ".join(map(repr, values[:_SHOWN])) + (f" and {len(values) - _SHOWN} more" if len(values) > _SHOWN else "")
 
@@ -58,6 +59,10 @@ def _level(value: Any) -> str:
 
 
 def _numbers(series: Any, label: str) -> np.ndarray:
+    if isinstance(series, np.ndarray):
+        return series
+    if isinstance(series, Coded):
+        raise ValueError(f"{label} holds categories, and numbers are needed here.")
     import narwhals as nw
 
     dtype = series.dtype
@@ -81,6 +86,10 @@ def _numbers(series: Any, label: str) -> np.ndarray:
 
 def _declared(series: Any, every_level: bool) -> tuple[str, ...] | None:
     """The levels in their declared order. polars shares a Categorical's among columns, so those are sorted."""
+    if isinstance(series, np.ndarray):
+        return None
+    if isinstance(series, Coded):
+        return series.levels if every_level else tuple(series.seen())
     import narwhals as nw
 
     if series.dtype not in (nw.Categorical, nw.Enum):
@@ -101,13 +110,19 @@ def _distinct(series: Any) -> list[Any]:
     return [value for value in series.drop_nulls().unique().to_list() if value == value]
 
 
+def _equal(series: Any, value: Any) -> np.ndarray:
+    if isinstance(series, Coded):
+        return series.codes == value
+    return (series == value).fill_null(False).to_numpy().astype(bool)
+
+
 def _indicators(series: Any, category: Category, label: str) -> Iterator[np.ndarray]:
-    seen = {_level(value): value for value in _distinct(series)}
+    seen = series.seen() if isinstance(series, Coded) else {_level(value): value for value in _distinct(series)}
     if unseen := sorted(seen.keys() - set(category.levels)):
         raise ValueError(
-            f"{label} has a level that the fit has not seen: {_listed(unseen)}. It knows {_listed(category.levels)}."
+            f"{label} has a level that the fit has not seen: {listed(unseen)}. It knows {listed(category.levels)}."
         )
-    matches = {level: (series == value).fill_null(False).to_numpy().astype(bool) for level, value in seen.items()}
+    matches = {level: _equal(series, value) for level, value in seen.items()}
     nowhere = np.zeros(len(series), bool)
     present = functools.reduce(np.logical_or, matches.values(), nowhere)
     for level in category.indicated:
@@ -157,13 +172,16 @@ def read_frame(
         own = tuple(map(str, value.columns))
         if len(set(own)) == len(own) and (not wanted or (own == wanted and like and not like.categories)):
             return np.asarray(value.to_numpy()), Schema(own)
-    opened = _open(value, name)
-    if hasattr(opened, "columns"):
+    opened: Any = value if isinstance(value, NamedColumns) else _open(value, name)
+    by_name: dict[str, Any]
+    if isinstance(value, NamedColumns):
+        by_name = dict(value.columns)
+    elif hasattr(opened, "columns"):
         by_name = {str(series.name): series for series in opened.iter_columns()}
     else:
         by_name = {wanted[0] if wanted and len(wanted) == 1 else str(opened.name or ""): opened}
     if absent := [column for column in wanted or () if column not in by_name]:
-        raise ValueError(f"{name} lacks columns that the fit needs: {_listed(absent)}. It has {_listed(by_name)}.")
+        raise ValueError(f"{name} lacks columns that the fit needs: {listed(absent)}. It has {listed(by_name)}.")
 
     known = {category.column: category for category in like.categories} if like else {}
     columns: list[np.ndarray] = []

@@ -1,8 +1,8 @@
 """`jaxreg demo`: the whole story on four points."""
 
+import argparse
 import importlib.util
 import warnings
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,7 +20,8 @@ REPLICATES = 100_000
 PARTS = {"bias2": "squared bias", "variance": "variance", "mse": "MSE"}
 
 
-def run_demo(figure: Path) -> None:
+def run(options: argparse.Namespace) -> None:
+    figure = options.figure
     device = jax.devices()[0]
     print(f"jaxreg demo, on {device.device_kind} (JAX {jax.__version__}, back end {device.platform})")
     ols = _show_fits()

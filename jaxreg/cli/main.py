@@ -1,25 +1,39 @@
-"""Arguments and exit status of the `jaxreg` command."""
+"""The `jaxreg` command's exit status, and its errors as plain lines."""
 
-import argparse
+import importlib
+import os
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
-from pathlib import Path
 
-from jaxreg.cli.demo import run_demo
+from jaxreg.cli.arguments import parse
+from jaxreg.cli.output import note, warning_as_note
+
+_CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="jaxreg", description="Linear estimators and their error, in JAX.")
-    parser.add_argument("--version", action="version", version=f"jaxreg {version('jaxreg')}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    demo = commands.add_parser("demo", help="fit ridge, get its exact error, differentiate, train and simulate it")
-    demo.add_argument("--figure", type=Path, default=Path("jaxreg-demo.png"), help="default: %(default)s")
-    demo.set_defaults(run=lambda options: run_demo(options.figure))
-    options = parser.parse_args(arguments)
+    options = parse(arguments)
     try:
-        options.run(options)
-    except (ValueError, OSError) as error:
-        print(f"jaxreg: {error}", file=sys.stderr)
-        return 1
-    return 0
+        with warnings.catch_warnings(action="default"):
+            warnings.filterwarnings("ignore", category=DeprecationWarning)
+            warnings.showwarning = warning_as_note()
+            # Each command loads its own packages, so the others start sooner and work without them.
+            importlib.import_module(f"jaxreg.cli.{options.command}").run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return _CLOSED_PIPE
+    except KeyboardInterrupt:
+        note("interrupted.")
+        return 128 + signal.SIGINT
+    except MemoryError:
+        note("error: out of memory. For data this large, use jaxreg.compress from Python.")
+    except (ValueError, OSError, ImportError) as error:
+        note(f"error: {error}")
+    except Exception as error:
+        note(f"error: unexpected {type(error).__name__}: {error}")
+    else:
+        return 0
+    return 1

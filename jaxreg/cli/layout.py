@@ -1,0 +1,61 @@
+"""Where a text file's table starts, and what separates its cells.
+
+DuckDB's sniffer passes over rows that do not suit its guess. So the layout is settled here, from the first lines
+and a name that the header must have, and DuckDB then holds every row to it.
+"""
+
+import csv
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+SEPARATORS = ",;\t|"
+
+
+class Layout(NamedTuple):
+    separator: str
+    header: list[str]
+    skip: int  # The records down to the header, and the header itself.
+    titles: int  # Those above the header that are not blank.
+    sample: list[list[str]]
+
+
+def folded(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def find_layout(lines: Sequence[str], anchors: Collection[str], separators: str) -> Layout:
+    """The header is the row with most of the `anchors`, and then the fullest."""
+    wanted = set(map(folded, anchors))
+    candidates = [_best_header(lines, wanted, separator) for separator in separators]
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _best_header(lines: Sequence[str], wanted: set[str], separator: str) -> tuple[tuple[int, ...], Layout]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    rows = [[cell.strip() for cell in row] for row in reader]
+    filled = [_filled(row) for row in rows]
+    # Below a row of the full width, less an unnamed index, the data have begun: a name there is a value.
+    usual = sorted(count for count in filled if count)[sum(map(bool, filled)) // 2]
+    last = next(index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 3)))
+    merits = [(len(wanted.intersection(map(folded, row))), count) for row, count in zip(rows[: last + 1], filled, strict=False)]
+    at = max(range(len(merits)), key=merits.__getitem__)
+    if not merits[at][0]:
+        at = next(index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2)))
+    header, sample = rows[at], [row for row in rows[at + 1 :] if any(row)]
+    while not header[-1] and not any(any(row[len(header) - 1 :]) for row in sample):
+        header = header[:-1]
+    if _has_row_names(header, sample):
+        header = ["", *header]
+    agreeing = sum(len(row) == len(header) for row in sample)
+    return (*merits[at], agreeing), Layout(separator, header, at + 1, sum(map(bool, filled[:at])), sample)
+
+
+def _has_row_names(header: list[str], sample: list[list[str]]) -> bool:
+    """R's write.table numbers the rows, and gives that column no cell in the header."""
+    return len(sample) > 1 and all(
+        len(row) == len(header) + 1 and row[-1] and row[0] == str(number) for number, row in enumerate(sample, 1)
+    )
