@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow to import, at first use.
 
 from jaxreg.base.inputs import as_count, as_floats, as_nonnegative, as_numbers, working_dtype
 from jaxreg.base.results import Risk
@@ -129,11 +129,11 @@ def variance_loss(
     divisor = _positive(n - 1 if divisor is None else divisor, "divisor")[..., None]
     truth = _positive(sigma, "sigma")[..., None] ** 2
     # The integral is over log(Sxx / sigma**2), in two pieces that meet at the kink.
-    low, high = np.log(2 * special.gammaincinv(half, 1e-17)), np.log(2 * special.gammainccinv(half, 1e-22))
+    low, high = np.log(2 * scipy.special.gammaincinv(half, 1e-17)), np.log(2 * scipy.special.gammainccinv(half, 1e-22))
     kink, (nodes, weights) = jnp.clip(jnp.log(divisor), low, high), np.polynomial.legendre.leggauss(_NODES)
     total: Any = 0
     for start, end in ((low, kink), (kink, high)):
         logs = start + (end - start) * (nodes + 1) / 2
-        density = jnp.exp(half * (logs - np.log(2)) - jnp.exp(logs) / 2 - special.gammaln(half))
+        density = jnp.exp(half * (logs - np.log(2)) - jnp.exp(logs) / 2 - scipy.special.gammaln(half))
         total += (loss(truth * jnp.exp(logs) / divisor, truth) * density * weights * (end - start) / 2).sum(-1)
     return total

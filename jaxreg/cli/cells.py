@@ -1,5 +1,6 @@
 """What a column's cells mean: numbers, a category, or an error that names the cell."""
 
+import unicodedata
 from collections.abc import Collection
 
 import numpy as np
@@ -20,7 +21,7 @@ def is_missing(column: np.ndarray | Coded) -> np.ndarray:
 
 def as_category(texts: np.ndarray, spelling: Spelling, known: Collection[str] = ()) -> Coded:
     """Sorted levels, so that the order of the rows does not choose the baseline. A `known` level is never missing."""
-    cells = [text.strip() for text in texts.tolist()]
+    cells = [unicodedata.normalize("NFC", text.strip()) for text in texts.tolist()]
     levels = tuple(sorted(set(cells) - (set(spelling.missing) - set(known))))
     codes = {level: code for code, level in enumerate(levels)}
     return Coded(levels, np.fromiter((codes.get(text, -1) for text in cells), np.int32, len(cells)))

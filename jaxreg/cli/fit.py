@@ -1,6 +1,7 @@
 """`jaxreg fit`."""
 
 import argparse
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,8 @@ from jaxreg.cli.methods import estimator_for
 from jaxreg.cli.output import check_outputs, print_json
 from jaxreg.cli.training import Training, read_training
 
-_COLUMNS = {"estimate": "estimate", "std_error": "std. error", "p": "p"}
+_HEADINGS = {"coefficients": "estimate", "std_errors": "std. error", "p_values": "p"}
+_INTERCEPT = "(intercept)"
 
 
 def run(options: argparse.Namespace) -> None:
@@ -27,36 +29,33 @@ def run(options: argparse.Namespace) -> None:
     inference = jr.infer(estimator, data.X, data.y, weights=data.weights) if options.method == "ols" else None
     fit = inference.fit if inference else jr.fit(estimator, data.X, data.y, weights=data.weights)
     fit = replace(fit, schema=replace(fit.schema, targets=(data.target,), dropped=data.dropped))
+    terms, measures = _terms(fit, inference), _measures(options.method, fit, data)
     if options.save:
         jr.save(options.save, replace(inference, fit=fit) if inference else fit)
     if options.plot:
         figures.save_fit(options.plot, fit, estimator, data)
 
-    terms, measures = _terms(fit, inference), _measures(options.method, fit, data)
     if options.json:
-        flags = [trouble.name for trouble in troubles((inference or fit).status)]
         facts = {"method": options.method, "standardize": options.standardize, **data.facts(), **measures}
-        print_json(facts | {"flags": flags, "intercept": terms[0], "coefficients": terms[1:]})
+        flags = [trouble.name for trouble in troubles((inference or fit).status)]
+        print_json(facts | {"flags": flags, "intercept": terms["coefficients"].pop(_INTERCEPT), **terms})
         return
-    shown = [key for key in _COLUMNS if key in terms[0]]
-    rows = [[term["term"], *(f"{term[key]:z.6g}" for key in shown)] for term in terms]
+    rows = [[name, *(f"{values[name]:z.6g}" for values in terms.values())] for name in terms["coefficients"]]
     print(f"{options.method}: {data.title()}\n")
-    print(aligned(["term", *map(_COLUMNS.__getitem__, shown)], rows), end="\n\n")
+    print(aligned(["term", *(_HEADINGS[key] for key in terms)], rows), end="\n\n")
     print(", ".join(f"{name}: {value:z.6g}" for name, value in measures.items()), *data.notes(), sep="\n")
 
 
-def _terms(fit: jr.Fit, inference: Any) -> list[dict[str, Any]]:
-    values = {"estimate": (fit.intercept, fit.coef)}
+def _terms(fit: jr.Fit, inference: Any) -> dict[str, dict[str, float]]:
+    names, values = [_INTERCEPT, *(fit.names or ())], {"coefficients": (fit.intercept, fit.coef)}
+    if shared := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Two terms would have the name {shared[0]!r}. Rename the column.")
     if inference:
-        values |= {
-            "std_error": (inference.intercept.stderr, inference.stderr),
-            "p": (inference.intercept.p, inference.p),
-        }
-    columns = {key: np.append(*map(np.asarray, parts)).tolist() for key, parts in values.items()}
-    return [
-        {"term": term, **{key: column[place] for key, column in columns.items()}}
-        for place, term in enumerate(["(intercept)", *(fit.names or ())])
-    ]
+        values["std_errors"] = inference.intercept.stderr, inference.stderr
+        values["p_values"] = inference.intercept.p, inference.p
+    return {
+        key: dict(zip(names, np.append(*map(np.asarray, parts)).tolist(), strict=True)) for key, parts in values.items()
+    }
 
 
 def _measures(method: str, fit: jr.Fit, data: Training) -> dict[str, float]:

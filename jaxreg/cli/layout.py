@@ -5,10 +5,13 @@ and a name that the header must have, and DuckDB then holds every row to it.
 """
 
 import csv
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*")
 
 
 class Layout(NamedTuple):
@@ -20,7 +23,7 @@ class Layout(NamedTuple):
 
 
 def folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def find_layout(lines: Sequence[str], anchors: Collection[str], separators: str) -> Layout:
@@ -30,21 +33,23 @@ def find_layout(lines: Sequence[str], anchors: Collection[str], separators: str)
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
-
-
 def _best_header(lines: Sequence[str], wanted: set[str], separator: str) -> tuple[tuple[int, ...], Layout]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     rows = [[cell.strip() for cell in row] for row in reader]
-    filled = [_filled(row) for row in rows]
-    # Below a row of the full width, less an unnamed index, the data have begun: a name there is a value.
+    filled = [sum(map(bool, row)) for row in rows]
     usual = sorted(count for count in filled if count)[sum(map(bool, filled)) // 2]
-    last = next(index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 3)))
-    merits = [(len(wanted.intersection(map(folded, row))), count) for row, count in zip(rows[: last + 1], filled, strict=False)]
+    full = [index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
+    # Below a full row with numbers in it, the data have begun: a name there is a value.
+    last = next(
+        (index for index in full if filled[index] >= usual and any(map(_NUMBER.fullmatch, rows[index]))), len(rows)
+    )
+    merits = [
+        (len(wanted.intersection(map(folded, row))), count)
+        for row, count in zip(rows[: last + 1], filled, strict=False)
+    ]
     at = max(range(len(merits)), key=merits.__getitem__)
-    if not merits[at][0]:
-        at = next(index for index, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2)))
+    if not merits[at][0] or (at == last and full[0] < at and filled[full[0]] >= filled[at]):
+        at = full[0]
     header, sample = rows[at], [row for row in rows[at + 1 :] if any(row)]
     while not header[-1] and not any(any(row[len(header) - 1 :]) for row in sample):
         header = header[:-1]

@@ -1,6 +1,7 @@
 """Columns of a local file, through DuckDB."""
 
 import argparse
+import csv
 import glob
 import re
 import shutil
@@ -146,7 +147,8 @@ class Delimited(Source):
         # DuckDB applies missing-value markers to text too, where one may be a level.
         markers = self.spelling.missing if len(numeric) == len(as_text) else ("",)
         options = f"nullstr=[{', '.join(map(_literal, markers))}], decimal_separator='{self.spelling.decimal}'"
-        expressions: dict[Any, str] = {place: f"c{place}" for place in as_text} | {"blank": self._is_blank(numeric)}  # type: ignore[dict-item]
+        expressions: dict[Any, str] = {place: f"c{place}" for place in as_text}
+        expressions["blank"] = self._is_blank(numeric)
         try:
             columns = self._fetch(expressions, self._scan(self.path, numeric, options))
         except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.IOException, duckdb.BinderException):
@@ -211,7 +213,7 @@ def opened(options: argparse.Namespace, anchors: Collection[str]) -> Iterator[So
             f"{path} is not {options.encoding.removesuffix('-sig').upper()} text. Save it as UTF-8, or name its "
             "encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
-    except (duckdb.Error, RuntimeError) as error:
+    except (duckdb.Error, RuntimeError, csv.Error) as error:
         if "interrupted" in str(error).lower():  # How DuckDB passes on Ctrl-C.
             raise KeyboardInterrupt from None
         raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None

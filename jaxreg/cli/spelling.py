@@ -23,21 +23,22 @@ _MINUS_SIGN = "\N{MINUS SIGN}"
 
 @dataclass(frozen=True)
 class Spelling:
-    """A file's way of writing numbers. Thousands may be `grouped` only once the user has named the decimal mark."""
+    """A file's way of writing numbers. 1,234 is a whole number only if the user has `named` the decimal mark."""
 
     decimal: str = "."
-    grouped: bool = False
+    named: bool = False
     missing: tuple[str, ...] = ("", *MISSING)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         mark, other = re.escape(self.decimal), "," if self.decimal == "." else "."
-        whole = rf"(\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)" if self.grouped else r"\d+"
+        whole = rf"(\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)"
         return re.compile(rf"[-+]?(({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?|inf|infinity)", re.I)
 
     def number(self, text: str) -> float | None:
         text = text.replace(_MINUS_SIGN, "-")
-        if not self._pattern.fullmatch(text):
+        doubtful = not self.named and self.decimal not in text and may_be_thousands(text)
+        if doubtful or not self._pattern.fullmatch(text):
             return None
         return float(re.sub(r"['\s,]" if self.decimal == "." else r"['\s.]", "", text).replace(",", "."))
 
@@ -49,7 +50,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     for cell in cells:
         for mark, spelling in spellings.items():
             if mark in cell and spelling.number(cell) is not None:
-                if _MAY_BE_THOUSANDS.fullmatch(cell):
+                if may_be_thousands(cell):
                     doubtful.add(mark)
                 else:
                     votes[mark] += 1

@@ -1,16 +1,18 @@
 """The compiled loop that runs an optax optimizer on a ridge objective and watches how close it gets."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxreg.base.arrays import finite_or_zero, matmul, reciprocal, sum_squares
 from jaxreg.base.record import record
 from jaxreg.base.results import History
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn, Scalar
+
+if TYPE_CHECKING:
+    import optax  # It is slow to load, so each function that needs it imports it.
 
 Loss = Callable[[PerColumn], Scalar]
 
@@ -78,12 +80,15 @@ class Training:
         """This step's loss function, its value and gradient, and what to remember for the next step."""
         return self.objective.loss, progress.value, progress.gradient, memory
 
-    def default_optimizer(self) -> optax.GradientTransformation:
+    def default_optimizer(self) -> "optax.GradientTransformation":
+        import optax
+
         return optax.chain(optax.scale_by_lbfgs(memory_size=20), _exact_step())
 
 
-def _exact_step() -> optax.GradientTransformationExtraArgs:
+def _exact_step() -> "optax.GradientTransformationExtraArgs":
     """The best step along a direction of a quadratic. Searching by function values would stall at sqrt(eps)."""
+    import optax
 
     def update(direction: Any, state: Any, params: Any, *, grad: Any, value_fn: Loss, **_: Any) -> Any:
         direction = jnp.where(jnp.isfinite(direction).all(), direction, grad)
@@ -96,12 +101,14 @@ def _exact_step() -> optax.GradientTransformationExtraArgs:
 
 def descend(
     training: Training,
-    optimizer: optax.GradientTransformation | None,
+    optimizer: "optax.GradientTransformation | None",
     tol: Scalar,
     max_steps: int,
     keep_history: bool,
 ) -> tuple[PerColumn, Count, Flag, History | None]:
     """The last coefficients, the steps taken, whether they met `tol`, and the history."""
+    import optax
+
     objective = training.objective
     # A user's schedule may do nothing for long, but the default that stops improving has met rounding error.
     patience = 2000 if optimizer is None else max_steps

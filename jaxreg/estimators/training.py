@@ -1,15 +1,17 @@
 """Losses other than the whole ridge objective: minibatches of it, and the bare error for decoupled decay."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxreg.base.arrays import matmul, reciprocal, sum_squares
 from jaxreg.base.record import record, static
 from jaxreg.base.shapes import Floats, Matrix, PerColumn, PerRow, Scalar
 from jaxreg.estimators.descent import Loss, Objective, Progress, Training
+
+if TYPE_CHECKING:
+    import optax  # It is slow to load, so each function that needs it imports it.
 
 _MOST_STEPS_PER_SNAPSHOT = 100
 
@@ -56,8 +58,10 @@ class Minibatch(Training):
         shrink = self.objective.shrink
         return _observed(lambda u: (sum_squares(y - matmul(X, u)) + (shrink * u * u).sum()) / 2, progress, memory)
 
-    def default_optimizer(self) -> optax.GradientTransformation:
+    def default_optimizer(self) -> "optax.GradientTransformation":
         """A step that is safe for the curvature, and as much momentum as the noise of a batch allows."""
+        import optax
+
         batches, rows = self.batches, self.objective.rows
         short = rows if len(rows) < rows.shape[1] else rows.T
         curvature = jnp.sqrt(sum_squares(matmul(short, short.T)).sum()) + self.objective.shrink.max()

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow to import, at first use.
 
 from jaxreg.base.arrays import frozen
 from jaxreg.base.shapes import Floats
@@ -26,7 +26,7 @@ def _elementwise(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
 
 
 def t_critical(df: Floats, level: float) -> Floats:
-    return _elementwise(lambda df: special.stdtrit(df, (1 + level) / 2), df)
+    return _elementwise(lambda df: scipy.special.stdtrit(df, (1 + level) / 2), df)
 
 
 def f_tail(statistic: Floats, constraints: Any, df: Floats) -> Floats:
@@ -36,5 +36,5 @@ def f_tail(statistic: Floats, constraints: Any, df: Floats) -> Floats:
         constraints, df = frozen((constraints, df))
         return jax.scipy.special.betainc(df / 2, constraints / 2, df / (df + constraints * statistic))
 
-    tail = _elementwise(lambda f, q, df: special.fdtrc(q, df, f), statistic, constraints, df)
+    tail = _elementwise(lambda f, q, df: scipy.special.fdtrc(q, df, f), statistic, constraints, df)
     return with_derivatives_of(smooth, tail, statistic, constraints, df)

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jaxreg.base.arrays import epsilon, finite_or_zero, frozen, reciprocal
 from jaxreg.base.shapes import Floats, Scalar
@@ -58,6 +57,8 @@ def free_lams(
 
 def _descend(objective: Callable[[Floats], Scalar], start: Floats, noise: Scalar) -> tuple[Floats, Scalar, Scalar, Any]:
     """L-BFGS with halving. It stops when a step promises to gain less than `noise`."""
+    import optax  # It is slow to load, and most fits do without it.
+
     evaluate, lbfgs = jax.value_and_grad(objective), optax.scale_by_lbfgs(memory_size=10)
 
     def propose(point: Floats, gradient: Floats, memory: Any) -> tuple[Floats, Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow to import, at first use.
 
 from jaxreg.base.record import record
 from jaxreg.base.results import Risk
@@ -63,9 +63,9 @@ def add_fields(left: Any, right: Any) -> Any:
 def half_widths(stderr: np.ndarray, df: Any, level: float) -> np.ndarray:
     """Of the intervals: by the t distribution where there are degrees of freedom, else by the normal."""
     if df is None:
-        return stderr * special.ndtri((1 + level) / 2)
+        return stderr * scipy.special.ndtri((1 + level) / 2)
     distinct, which = np.unique(df, return_inverse=True)
-    critical = special.stdtrit(distinct, (1 + level) / 2)[which].reshape(np.shape(df))
+    critical = scipy.special.stdtrit(distinct, (1 + level) / 2)[which].reshape(np.shape(df))
     return stderr * critical.reshape(critical.shape + (1,) * (stderr.ndim - critical.ndim))
 
 
