@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxreg as jr
+from jaxreg.cli import sources
 from jaxreg.cli.main import main
 
 RNG = np.random.default_rng(0)
@@ -311,6 +312,7 @@ def test_a_whole_process_loads_little_and_survives_a_closed_pipe(tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN + ",,,\n")
     script = """
 import sys
+from jaxreg.cli import sources
 from jaxreg.cli.main import main
 data, model = sys.argv[1:]
 codes = main(["fit", data, "--target", "price", "--save", model]), main(["predict", model, data])
@@ -323,3 +325,13 @@ print(*codes, *heavy.intersection(sys.modules), file=sys.stderr)
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert done.stderr.splitlines() == ["jaxreg: Skipped 1 row of empty cells."] * 2 + ["141 0"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("ending", ["", ",,\n"], ids=["clean", "untidy"])
+def test_a_file_read_in_parallel_keeps_its_order(run, fit, monkeypatch, ending):
+    monkeypatch.setitem(sources._SETTINGS, "threads", 8)
+    fit("x,price\n0,0\n1,1\n2,2\n", "--lam", "0", "--save", "model")
+    text = lines("x,filler,price", *(f"{row},{'a' * 200},1" for row in range(300_000))) + ending
+    predictions = np.array(run("predict", "model", "data.csv", text=text).out.split()[1:], float)
+    np.testing.assert_allclose(predictions, np.arange(300_000), atol=1e-6)

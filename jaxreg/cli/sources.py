@@ -21,7 +21,12 @@ from jaxreg.cli.spelling import MISSING, Spelling, decimal_mark, may_be_thousand
 with needing("cli"):
     import duckdb
 
-_OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "preserve_insertion_order": True,
+    "temp_directory": "",  # By default it spills into the working folder.
+}
 _SAMPLE_CHARACTERS = 2**16
 _SAMPLE_LINES = 50
 _SPACES = "' \t'"
@@ -29,7 +34,7 @@ _NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|D
 _NOT_TABLES = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 _REJECTED = {
     "MISSING COLUMNS": "has fewer cells than the header",
-    "TOO MANY COLUMNS": "has more cells than the header. Is a separator or a decimal comma left unquoted?",
+    "TOO MANY COLUMNS": "has more cells than the header. Quote any cell that holds a separator or a decimal comma",
     "UNQUOTED VALUE": "has a quotation mark that is not closed, or text after the closing one",
 }
 
@@ -136,11 +141,11 @@ class Delimited(Source):
 
     def _is_blank(self, numeric: Collection[int] = ()) -> str:
         """In a file of one column, an empty line is how a missing value is written."""
-        empty = (
-            f"c{place} IS NULL" if place in numeric else f"coalesce(trim(c{place}, {_SPACES}), '') = ''"
-            for place in range(len(self.header))
-        )
-        return f"({' AND '.join(empty)})" if len(self.header) > 1 else "false"
+        if len(self.header) == 1:
+            return "false"
+        texts = ", ".join(["''", *(f"c{place}" for place in range(len(self.header)) if place not in numeric)])
+        numbers = f"coalesce({', '.join(f'c{place}' for place in numeric)}) IS NULL AND " if numeric else ""
+        return f"{numbers}trim(concat({texts}), {_SPACES}) = ''"
 
     def _read_clean(self, as_text: Mapping[int, bool], numeric: set[int]) -> dict[int, np.ndarray] | None:
         """One typed pass. None if any row needs a closer look."""
@@ -157,17 +162,21 @@ class Delimited(Source):
 
     def _read_untidy(self, as_text: Mapping[int, bool], numeric: set[int]) -> dict[int, np.ndarray]:
         self._load_text()
-        if blank := self.database.execute(f"SELECT count(*) FROM cells WHERE {self._is_blank()}").fetchone()[0]:
+        if blank := self.database.execute(f"DELETE FROM cells WHERE {self._is_blank()}").fetchone()[0]:
             note(f"Skipped {counted(blank, 'row')} of empty cells.")
-        table = f"cells WHERE NOT {self._is_blank()}"
-        markers = ", ".join(map(_literal, self.spelling.missing))
-        present = {place: f"CASE WHEN trim(c{place}) NOT IN ({markers}) THEN trim(c{place}) END" for place in numeric}
+        return {place: self._converted(place) if place in numeric else self._text(place) for place in as_text}
+
+    def _text(self, place: int) -> np.ndarray:
+        return self._fetch({place: f"c{place}"}, "cells")[place]
+
+    def _converted(self, place: int) -> np.ndarray:
+        """Numbers, unless a cell is neither one nor missing."""
+        cell, markers = f"trim(coalesce(c{place}, ''))", ", ".join(map(_literal, self.spelling.missing))
         # Swapping the marks makes a point among decimal commas fail, as it must.
-        marked = "translate({}, ',.', '.,')" if self.spelling.decimal == "," else "{}"
-        numbers = {place: f"try_cast({marked.format(cell)} AS DOUBLE)" for place, cell in present.items()}
-        checks = {place: f"count({present[place]}) = count({numbers[place]})" for place in numeric}
-        whole = {place for place, ok in self._fetch(checks, table).items() if ok[0]} if checks else set()
-        return self._fetch({place: numbers[place] if place in whole else f"c{place}" for place in as_text}, table)
+        marked = f"translate({cell}, ',.', '.,')" if self.spelling.decimal == "," else cell
+        expressions = {"numbers": f"try_cast({marked} AS DOUBLE)", "missing": f"{cell} IN ({markers})"}
+        numbers, missing = self._fetch(expressions, "cells").values()
+        return self._text(place) if (np.isnan(numbers) & ~missing).any() else np.where(missing, np.nan, numbers)
 
     def _load_text(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -175,6 +184,8 @@ class Delimited(Source):
             # DuckDB takes UTF-8 with one kind of line end.
             with self.path.open(encoding=self.encoding) as text, copy.open("w", encoding="utf-8", newline="") as file:
                 shutil.copyfileobj(text, file)
+            # In parallel, storing the rejected lines loses the order of the rows.
+            self.database.execute("SET threads = 1")
             self.database.execute(f"CREATE TEMP TABLE cells AS FROM {self._scan(copy, (), 'store_rejects=true')}")
         filler = _literal(f'{self.layout.separator} \t\n"')
         rejected = self.database.execute(
@@ -204,7 +215,7 @@ def opened(options: argparse.Namespace, anchors: Collection[str]) -> Iterator[So
         if start.startswith(signature):
             raise ValueError(f"{path} is {kind}. Save its table as CSV, TSV or Parquet.")
     try:
-        with duckdb.connect(config=_OFFLINE | {"temp_directory": ""}) as database:
+        with duckdb.connect(config=_SETTINGS) as database:
             database.execute("SET enable_progress_bar = false")
             is_parquet = path.suffix.lower() == ".parquet" or start == b"PAR1\x15"
             yield Parquet(path, database, options) if is_parquet else Delimited(path, database, options, anchors)
