@@ -161,6 +161,7 @@ def test_options_settle_doubtful_files(fit):
     assert fit(with_cell(1, 0, "?"), "--na", "?", "--drop-missing")["dropped"] == 1
 
 
+@pytest.mark.thorough
 def test_ols_agrees_with_the_normal_equations(fit):
     result = fit(CLEAN, "--method", "ols", "--columns", "SIZE", "region", "--weights", "age")
     design = np.column_stack([np.ones(30), X[:, [0, 2, 3]]]) * np.sqrt(AGE)[:, None]
@@ -225,7 +226,7 @@ def test_predict_gives_one_row_per_row(run, fit, tmp_path):
 
 def test_levels_keep_their_spelling(run, fit):
     text = lines("zip,price", "01,10", "1,20", "1.0,30", "01,12", "1,22", "1.0,32")
-    fit(text, "--category", "zip", "--method", "ols", "--save", "model")
+    fit(text, "--category", "zip", "--lam", "0", "--save", "model")
     rows = table(run("predict", "model", "data.csv", text="zip\n1\n\n01\n1.0\n").out)[1:]
     assert [cell if cell == "NA" else round(float(cell), 9) for (cell,) in rows] == [21, "NA", 11, 31]
 
@@ -271,6 +272,7 @@ def test_compare_with_more_columns_than_rows(run, rng):
     assert "warning: ols: X is rank deficient" in result.err
 
 
+@pytest.mark.thorough
 def test_warnings_are_one_line_and_json_stays_valid(run):
     text = lines("a,b,price", *(f"{row},{2 * row},{row % 3}" for row in range(9)))
     result = run("fit", "data.csv", "--target", "price", "--method", "ols", "--json", text=text)

@@ -1,6 +1,7 @@
 """The `jaxreg` command's exit status, and its errors as plain lines."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ _CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may lack the letters of a name.
     try:
         with warnings.catch_warnings(action="default"):
             warnings.filterwarnings("ignore", category=DeprecationWarning)
