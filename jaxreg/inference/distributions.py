@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy  # It loads `special`, which is slow to import, at first use.
 
 from jaxreg.base.arrays import frozen
 from jaxreg.base.shapes import Floats
@@ -35,7 +35,7 @@ def _elementwise(function: Callable[..., Any], first: Any, *rest: Any) -> Any:
 
 @functools.cache
 def _t_quantile(level: float) -> Callable[..., Any]:
-    return lambda df: special.stdtrit(df, (1 + level) / 2)
+    return lambda df: scipy.special.stdtrit(df, (1 + level) / 2)
 
 
 def _t_mass(t: Floats, df: Floats) -> Floats:
@@ -56,7 +56,7 @@ def t_critical(df: Floats, level: float) -> Floats:
 
 
 def _f_upper(statistic: Any, constraints: Any, df: Any) -> Any:
-    return special.fdtrc(constraints, df, statistic)
+    return scipy.special.fdtrc(constraints, df, statistic)
 
 
 def f_tail(statistic: Floats, constraints: Any, df: Floats) -> Floats:
