@@ -6,11 +6,13 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
+import jaxreg as jr
 from experiments import report
 from experiments.findings import Findings, Settings
 
@@ -37,7 +39,12 @@ def run_one(name: str, settings: Settings) -> report.Outcome:
     start, question = time.perf_counter(), name
     try:
         module = importlib.import_module(f"experiments.{name}")
-        question, findings = module.__doc__, module.run(settings)
+        question = module.__doc__
+        # The report must say, for one, when failed replicates were left out of a table.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", jr.FitWarning)
+            findings = module.run(settings)
+        findings.notes += [str(warning.message) for warning in caught]
     except Exception:
         # One broken experiment must not cost the others their report.
         traceback.print_exc()

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxreg as jr
-from experiments.findings import COLOURS, Findings, Settings, average, slope_error
+from experiments.findings import COLOURS, Findings, Settings, average, slope_error, tidy
 from jaxreg import plot
 
 N, LAM, CORRELATION = 40, 2.0, 0.999
@@ -49,7 +49,7 @@ def run(settings: Settings) -> Findings:
         exact, mse = jr.risk(estimator, X, BETA, 1.0), slope_error(fit, BETA)
         findings.agrees(f"{name} has its exact bias", average(estimates - BETA), exact.bias)
         row = {"estimator": name, "share with opposite signs": (estimates.prod(1) < 0).mean()}
-        findings.rows.append(row | {"squared bias": round(float(exact.bias2), 12), "MSE": exact.mse, "simulated": mse})
+        findings.rows.append(row | {"squared bias": tidy(exact.bias2), "MSE": exact.mse, "simulated": mse})
         cloud.plot(*estimates[:300].T, ".", color=colour, alpha=0.6, label=name)
     errors, variance = slopes["OLS"] - BETA, 1 / (N * (1 - CORRELATION**2))
     findings.agrees("Each OLS slope has variance `sigma^2 / (n (1 - r^2))`", average(errors**2), variance)

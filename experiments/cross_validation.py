@@ -54,6 +54,8 @@ def run(settings: Settings) -> Findings:
         findings.holds(f"Ridge tuned by {name} beats OLS", errors[f"ridge by {name}"].estimate < errors["OLS"].estimate)
 
     plot.validation(jr.fit(jr.Tuned(jr.Ridge()), X, samples[:, 0]), ax=single).set(title="One replicate")
-    mean.set(title="Exact (lines) and mean estimate (points)", xlabel="lam", ylabel="prediction error", xscale="log")
+    mean.set(
+        title="Exact (lines) and mean estimate (points)", xlabel="penalty λ", ylabel="prediction error", xscale="log"
+    )
     mean.legend(frameon=False)
     return findings

@@ -7,7 +7,8 @@ import jaxreg as jr
 from experiments.findings import COLOURS, Findings, Settings, Simulated, average, draw_simulated
 
 N, COLUMNS, SIGMA, LAM = 24, 60, 0.2, 5.0
-BETA = np.full(COLUMNS, COLUMNS**-0.5)
+# The first columns matter most, which gives the first descent.
+BETA = 0.5 / np.sqrt(np.arange(1, COLUMNS + 1))
 USED = np.array([2.0, 6, 10, 16, 20, 28, 32, 38, 44, 52, 60])
 # Nearer to p = n the error has so few finite moments that its standard error cannot be trusted.
 CHECKED = abs(USED - N) >= 14
@@ -32,9 +33,9 @@ def exact_error(p: float) -> float:
 def run(settings: Settings) -> Findings:
     replicates = settings.replicates(quick=600, full=5000)
     findings = Findings(
-        f"{replicates:,} replicates of {N} Gaussian rows. y depends equally on {COLUMNS} columns, with sigma = "
-        f"{SIGMA}, and the fit sees the first p. Ridge has `lam` = {LAM:g}. Near p = n, least squares has tails too "
-        "heavy for a standard error to be trusted, so those rows are not checked."
+        f"{replicates:,} replicates of {N} Gaussian rows. y depends on {COLUMNS} columns of falling importance, with "
+        f"sigma = {SIGMA}, and the fit sees the first p. Ridge has `lam` = {LAM:g}. Near p = n, least squares has "
+        "tails too heavy for a standard error to be trusted, so those rows are not checked."
     )
     methods = {"least squares": jr.Ridge(0.0, intercept=False), "ridge": jr.Ridge(LAM, intercept=False)}
     study = jr.simulate(settings.key(), jr.Scenario(draw, BETA), methods, replicates=replicates, grid={"used": USED})
@@ -43,7 +44,8 @@ def run(settings: Settings) -> Findings:
     simulated: dict[str, Simulated] = {name: average(each) for name, each in errors.items()}
 
     findings.agrees("Least squares has its exact error", average(errors["least squares"][:, CHECKED]), exact[CHECKED])
-    findings.holds("The second descent ends below the first", exact[-1] < exact[USED < N].min())
+    below, above = exact[USED < N], exact[USED > N]
+    findings.holds("It falls, rises, and falls again", below[0] > below.min() < below[-1] and all(np.diff(above) < 0))
     findings.holds("Ridge is below the peak", (simulated["ridge"].estimate < exact)[~CHECKED])
     for index, p in enumerate(USED):
         row = {"p": p, "least squares, exact": exact[index]} | {
@@ -57,6 +59,6 @@ def run(settings: Settings) -> Findings:
     for (name, values), colour in zip(simulated.items(), COLOURS, strict=False):
         draw_simulated(ax, USED, values, colour, f"{name}, simulated")
     ax.axvline(N, color="0.6", linewidth=0.8)
-    ax.set(title=f"The grey line is p = n = {N}", xlabel="columns used, p", ylabel="prediction error", ylim=(0, 8))
+    ax.set(title=f"The grey line is p = n = {N}", xlabel="columns used, p", ylabel="prediction error", ylim=(0, 3))
     ax.legend(frameon=False)
     return findings

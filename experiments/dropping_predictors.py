@@ -24,7 +24,7 @@ def run(settings: Settings) -> Findings:
     study = jr.simulate(settings.key(), jr.LinearModel(BETA, X=X), estimators, replicates=replicates)
 
     shares, errors = findings.panels(2)
-    for (name, estimator), colour, marker in zip(estimators.items(), COLOURS, "ox+s^", strict=False):
+    for (name, estimator), colour, marker in zip(estimators.items(), COLOURS, "osD^v", strict=False):
         risk, kept = study.risk(name), np.asarray(study.estimates[name]) != 0
         row = {"estimator": name, "predictors kept": average(kept.sum(1)), "squared bias": part(risk, "bias2")}
         findings.rows.append(row | {"variance": part(risk, "variance"), "MSE": part(risk, "mse")})

@@ -56,6 +56,11 @@ def part(risk: jr.Risk, name: str) -> Simulated:
     return Simulated(getattr(risk, name), getattr(risk.mcse, name))
 
 
+def tidy(values: Any) -> np.ndarray:
+    """Without the rounding error that would show 0 as 1e-16, or as -0."""
+    return np.round(np.asarray(values), 12) + 0.0
+
+
 def draw_simulated(ax: Axes, x: Any, values: Simulated, colour: str, label: str | None = None) -> None:
     """Points with 95% Monte Carlo intervals, as in `jaxreg.plot`."""
     ax.errorbar(x, values.estimate, 1.96 * np.asarray(values.mcse), fmt="o", markersize=4, color=colour, label=label)
@@ -74,6 +79,7 @@ class Findings:
     setup: str
     rows: list[dict[str, Any]] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     figure: Figure | None = None
 
     def panels(self, count: int) -> list[Axes]:

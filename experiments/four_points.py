@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
 import jaxreg as jr
-from experiments.findings import COLOURS, Findings, Settings
+from experiments.findings import COLOURS, Findings, Settings, tidy
 from jaxreg import plot
 
 X = np.array([[-2, -2.5], [-1, -0.5], [0, 0.5], [3, 7.5]])
@@ -43,8 +43,8 @@ def run(settings: Settings) -> Findings:
         constrained = jr.fit(jr.ConstrainedRidge(bound, intercept=False), X, Y)
         findings.equal(f"{name}: the constraint gives the penalty's fit", constrained.coef, fit.coef)
         findings.equal(f"{name}: the bound maps back", jr.convert.from_bound(bound, X, Y, intercept=False), lam)
-        row = {"fit": name, "lam": lam, "bound": bound, "coefficients": np.round(fit.coef, 12) + 0.0}
-        findings.rows.append(row | {"fitted values": jr.predict(fit, X), "RSS": fit.rss, "MSE": errors[name]})
+        row = {"fit": name, "lam": lam, "bound": bound, "coefficients": tidy(fit.coef)}
+        findings.rows.append(row | {"fitted values": tidy(jr.predict(fit, X)), "RSS": fit.rss, "MSE": errors[name]})
 
     findings.equal("OLS gives 23/7 and -1/4", ols.coef, [23 / 7, -1 / 4])
     findings.equal("`lam = 1` gives 361/176 and 207/704", shrunk.coef, [361 / 176, 207 / 704])

@@ -6,7 +6,7 @@ import jaxreg as jr
 from experiments.findings import COLOURS, Findings, Settings, draw_simulated, part
 
 N, COLUMNS = 50, 30
-SPARSE = "three slopes of 2, the rest 0"
+FLAT, SPARSE = "all slopes 0.25", "three slopes of 2, the rest 0"
 
 
 def run(settings: Settings) -> Findings:
@@ -16,7 +16,7 @@ def run(settings: Settings) -> Findings:
         "leave-one-out. The table has the MSE summed over the slopes, which is what they add to the prediction error."
     )
     truths = {
-        "all slopes 0.25": np.full(COLUMNS, 0.25),
+        FLAT: np.full(COLUMNS, 0.25),
         "normal slopes, sd 0.3": 0.3 * settings.rng().normal(size=COLUMNS),
         SPARSE: 2.0 * (np.arange(COLUMNS) < 3),
     }
@@ -31,9 +31,10 @@ def run(settings: Settings) -> Findings:
         errors = {name: part(study.risk(name), "mse") for name in methods}
         findings.rows.append({"truth": truth} | errors)
         one, default, free = (error.estimate for error in errors.values())
+        # The normal slopes change with the seed, and so could their ranking.
         if truth == SPARSE:
             findings.holds(f"With {truth}, a `lam` per feature beats one", default < one)
-        else:
+        elif truth == FLAT:
             findings.holds(f"With {truth}, free values overfit, and the pull helps", max(one, default) < free)
         for (name, error), colour in zip(errors.items(), COLOURS, strict=False):
             label = name.replace(", ", ",\n")

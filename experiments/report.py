@@ -74,6 +74,7 @@ def write(folder: Path, outcomes: Sequence[Outcome], settings: Settings) -> Path
         blocks += [f"## {name}", f"**{question}**", findings.setup]
         if findings.rows:
             blocks.append(table(findings.rows))
+        blocks += [f"Note: {note}" for note in findings.notes]
         if findings.figure:
             findings.figure.savefig(folder / f"{name}.png", dpi=110)
             blocks.append(f"![{question}]({name}.png)")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxreg as jr
-from experiments.findings import COLOURS, Findings, Settings, average
+from experiments.findings import COLOURS, Findings, Settings, average, tidy
 
 N, INTERCEPT, SLOPE, SIGMA = 12, 1.0, 0.5, 1.5
 
@@ -49,7 +49,7 @@ def run(settings: Settings) -> Findings:
     unbiased_variances = []
     for (name, d), colour, marker in zip(rivals.items(), COLOURS, "os^x", strict=False):
         risk, unbiased = jr.linear.risk(d, x, [SLOPE], SIGMA, intercept=INTERCEPT), jr.linear.is_unbiased(d, x)
-        simulated, sums = average((samples @ d - SLOPE) ** 2), np.round([d.sum(), d @ x], 12) + 0.0
+        simulated, sums = average((samples @ d - SLOPE) ** 2), tidy([d.sum(), d @ x])
         findings.holds(
             f"{name}: unbiased exactly if `sum(d) = 0` and `sum(d * x) = 1`", unbiased == all(sums == [0, 1])
         )

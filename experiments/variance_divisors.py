@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from scipy import special
 
 import jaxreg as jr
@@ -21,6 +22,10 @@ DISTRIBUTIONS = {
 
 def mean_and_variances(sample: jax.Array) -> jax.Array:
     return jax.numpy.append(normal.sample_mean(sample), normal.sample_variance(sample, DIVISORS))
+
+
+def log_ratio_loss(estimate: ArrayLike, truth: ArrayLike) -> jax.Array:
+    return jax.numpy.log(estimate / truth) ** 2
 
 
 def check_normal_theory(findings: Findings) -> None:
@@ -59,6 +64,11 @@ def run(settings: Settings) -> Findings:
             row = {"distribution": name, "divisor": divisor, "bias": bias, "simulated bias": average(error)}
             findings.rows.append(row | {"MSE": mse, "simulated MSE": average(error**2)})
 
+    findings.agrees(
+        "normal: a loss of one's own, the squared log ratio, has its exact mean",
+        average(log_ratio_loss(variances["normal"], SIGMA**2)),
+        normal.variance_loss(log_ratio_loss, N, SIGMA, divisor=DIVISORS),
+    )
     grid = np.linspace(N - 3, N + 4, 71)
     for ax, (name, loss) in zip(findings.panels(3), LOSSES.items(), strict=True):
         curve = np.asarray(normal.variance_loss(loss, N, SIGMA, divisor=grid))
