@@ -56,7 +56,8 @@ def run(settings: Settings) -> Findings:
     gaps.tick_params("x", labelrotation=40)
     gaps.set(title="Against OLS, on the same folds", ylabel="difference in held-out MSE")
     plot.trace(jr.path(jr.Lasso(), X / scales, y), ax=trace).set(title="The lasso, on standardised columns")
-    lines, labels = trace.get_legend_handles_labels()
+    legend = trace.get_legend()
+    lines, labels = legend.legend_handles, [text.get_text() for text in legend.get_texts()]
     names = {f"column {index}": name for index, name in enumerate(data.feature_names)}
     trace.legend(
         lines, [names.get(each, each) for each in labels], frameon=False, loc="upper left", bbox_to_anchor=(1, 1)

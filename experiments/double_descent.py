@@ -45,7 +45,7 @@ def run(settings: Settings) -> Findings:
 
     findings.agrees("Least squares has its exact error", average(errors["least squares"][:, CHECKED]), exact[CHECKED])
     below, above = exact[USED < N], exact[USED > N]
-    findings.holds("It falls, rises, and falls again", below[0] > below.min() < below[-1] and all(np.diff(above) < 0))
+    findings.holds("It falls, rises, and falls lower still", above.min() < below.min() < min(below[0], below[-1]))
     findings.holds("Ridge is below the peak", (simulated["ridge"].estimate < exact)[~CHECKED])
     for index, p in enumerate(USED):
         row = {"p": p, "least squares, exact": exact[index]} | {
