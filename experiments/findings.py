@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxreg as jr
+from jaxreg import plot
 
 # A run makes about a hundred comparisons, most of them of skewed squared errors, and must pass with any seed.
 STANDARD_ERRORS = 5.0
-# Okabe and Ito's colours, which are safe for colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLOURS = plot.COLOURS
 
 
 @dataclass(frozen=True)

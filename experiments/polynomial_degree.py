@@ -40,6 +40,6 @@ def run(settings: Settings) -> Findings:
     findings.holds("A larger `lam` has more bias and less variance", np.sign(steps) == [1, -1])
 
     left, right = findings.panels(2)
-    plot.bias_variance(DEGREES, by_degree, setting="size", ax=left).set(title="Least squares", xlabel="degree")
+    plot.bias_variance(DEGREES, by_degree, setting="degree", ax=left).set(title="Least squares")
     plot.bias_variance(LAMS, by_lam, ax=right).set(title=f"Ridge, degree {DEGREES[-1]}")
     return findings

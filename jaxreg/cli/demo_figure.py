@@ -6,8 +6,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from jaxreg.base.results import Risk
+from jaxreg.plot import COLOURS
 
-_COLOURS = ("#D55E00", "#0072B2", "#222222")
+_COLOURS = (COLOURS[1], COLOURS[0], COLOURS[-1])
 
 
 def save_figure(

@@ -3,5 +3,6 @@
 from jaxreg.plot.curves import convergence, trace, validation
 from jaxreg.plot.points import design, residuals
 from jaxreg.plot.studies import bias_variance, measures
+from jaxreg.plot.style import COLOURS
 
-__all__ = ["bias_variance", "convergence", "design", "measures", "residuals", "trace", "validation"]
+__all__ = ["COLOURS", "bias_variance", "convergence", "design", "measures", "residuals", "trace", "validation"]

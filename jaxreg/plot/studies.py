@@ -58,10 +58,9 @@ def bias_variance(
         grid: The settings.
         exact: The risk at each: a list, or `risk` mapped over the grid by `jax.vmap`.
         simulated: `Study.risk` by setting, on the grid or off it.
-        setting: What the grid varies, such as `"lam"` or `"components"`.
+        setting: What the grid varies, such as `"lam"` or `"components"`; any other text labels the axis.
         ax: Where to draw.
     """
-    style.require_setting(setting)
     x = np.asarray(as_floats(grid, "grid", np.dtype(np.float64))).ravel()
     order, lines = np.argsort(x), _stacked(exact, len(x), "exact")
     simulated = {} if simulated is None else simulated

@@ -109,12 +109,8 @@ def scale_x(ax: Axes, values: np.ndarray) -> None:
 
 
 def setting_axis(ax: Axes, grid: np.ndarray, setting: str) -> None:
-    ax.set_xlabel(_SETTINGS[setting])
+    ax.set_xlabel(_SETTINGS.get(setting, setting), **({} if setting in _SETTINGS else LITERAL))
     if setting in ("components", "size"):
         whole_ticks(ax.xaxis)
     elif setting not in ("df", "fraction"):
         scale_x(ax, grid)
-
-
-def require_setting(setting: Any) -> None:
-    require_choice(setting, _SETTINGS, "setting")

@@ -33,7 +33,7 @@ def notes(results: Results, name: str) -> Iterator[str]:
     summary, method, model = results.summary(name), results.runner.methods[name], results.scenario
     reasons = [f"{count:,} {reason}" for reason, count in zip(FAILURES, summary.counts, strict=False) if count]
     if reasons:
-        yield f"{where}: of {results.done:,} replicates, {' and '.join(reasons)} failed and are left out."
+        yield f"{where}: of {results.done:,} replicates, those that failed are left out: {', '.join(reasons)}."
     unpenalised = isinstance(method, OLS) or (
         isinstance(method, Ridge) and not penalties.penalty_values(method.lam).any()
     )
