@@ -46,6 +46,7 @@ def test_jit_and_vmap_agree_with_eager_and_a_bad_lane_stays_alone(make, data):
     assert jnp.isnan(batch.coef[2]).all()
 
 
+@pytest.mark.thorough
 @every_estimator
 def test_gradient_matches_differences(make, data, rng):
     (X, y), step = data, 1e-4

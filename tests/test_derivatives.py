@@ -61,6 +61,7 @@ def designs(rng, n, p, standardize):
         yield np.c_[np.zeros(n), X[:, 1:]] / 5
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("shape", [(9, 4), (4, 6)], ids=["tall", "wide"])
 @pytest.mark.parametrize("per_feature", [False, True], ids=["plain", "per_feature"])
 @pytest.mark.parametrize(
@@ -128,6 +129,7 @@ def test_a_lam_derivative_can_be_differentiated_in_x(rng):
     assert_close(*mixed, 1e-9)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("shape", [(40, 5), (6, 30)], ids=["tall", "wide"])
 def test_float32_layer_with_dead_and_twin_units_and_a_small_lam(rng, shape):
     X, y = np.float32(10 * rng.normal(size=shape)), np.float32(rng.normal(size=shape[0]))
@@ -163,6 +165,7 @@ def test_oracle_follows_the_truth():
     assert_close(best(1.5), 2 / 0.5**2, 1e-8)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("mapped", [jax.lax.map, lambda f, x: jax.vmap(f)(x)], ids=["scan", "vmap"])
 def test_second_order_from_outside_a_map_under_strict_promotion(rng, mapped):
     batch, y, direction = rng.normal(size=(2, 7, 2)), rng.normal(size=7), rng.normal(size=(2, 7, 2))

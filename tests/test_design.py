@@ -23,6 +23,7 @@ def test_a_quadratic_on_twelve_runs_in_any_units(criterion, expected):
     assert result.counts[::30].tolist() == expected and result.efficiency > 0.999
 
 
+@pytest.mark.thorough
 def test_classical_approximate_designs(reference):
     known = reference("design.json")
     cases = [("D", each["degree"], each) for each in known["d_optimal"]] + [("A", 2, known["a_optimal_quadratic"])]
@@ -42,6 +43,7 @@ def test_classical_approximate_designs(reference):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["D", "A", "I", "contrast", "risk"])
 def test_equals_enumeration_when_adding_to_existing_rows(rng, name):
     candidates, existing, beta = rng.normal([0, 3], size=(6, 2)), rng.normal(size=(2, 2)), np.array([1.0, -0.3])

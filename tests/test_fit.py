@@ -48,6 +48,7 @@ def test_host_route_equals_the_exact_answer(problem):
     assert_matches(result, X, y, exact_ridge(X, y, lam, weights, **options))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("options", [{}, {"intercept": False, "standardize": True}])
 @given(awkward_problems(shapes=((12, 6), (5, 8))))
 def test_compiled_route_equals_the_exact_answer(options, problem):

@@ -13,6 +13,7 @@ def with_intercept(result, field):
     return np.concatenate([np.asarray(getattr(result.intercept, field))[None], getattr(result.slopes, field)])
 
 
+@pytest.mark.thorough
 def test_certified_digits(reference):
     ceilings, jitted = reference("nist/peer_digits.json")["digits"], jax.jit(jr.fit)
     for name, X, y, values in certified.problems(reference("nist")):
@@ -119,6 +120,7 @@ def test_tuned_ridge_is_conditional_on_its_lam(rng):
     assert_close(tuned.stderr, jr.infer(jr.Ridge(tuned.fit.lam), X, y).stderr, 1e-9)
 
 
+@pytest.mark.thorough
 def test_intervals_under_vmap_and_gradients(rng):
     X, Y = table(rng, 30, 3, targets=2)
     intervals = jax.jit(jax.vmap(lambda y: jr.infer(jr.OLS(), X, y).confint, 1))(Y)

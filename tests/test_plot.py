@@ -13,6 +13,7 @@ from scipy import stats
 import jaxreg as jr
 from jaxreg import plot
 from jaxreg.base.results import History
+from jaxreg.base.schema import Schema
 from jaxreg.designs.design import Design
 
 AWKWARD = ("=1+1", "a_b & $c$", "<b>", "_leading_underscore", r"$\nonsense^$")
@@ -43,11 +44,10 @@ def study():
     return jr.simulate(jax.random.key(0), jr.Scenario(draw, truth=np.zeros(2)), methods, replicates=200, grid=grid)
 
 
-def with_fields(result, **fields):
-    result = replace(result)
-    for name, value in fields.items():
-        object.__setattr__(result, name, value)
-    return result
+def with_fields(result, names=None, target_names=None, **fields):
+    if isinstance(result, jr.Fit):
+        return replace(result, schema=Schema(names and tuple(names), targets=target_names), **fields)
+    return replace(result, **fields, **({"names": names} if names else {}))
 
 
 def legend_of(ax):

@@ -97,6 +97,7 @@ def test_monte_carlo_errors_match_the_spread_between_studies():
         assert np.std([getattr(risk, field) for risk in risks]) == pytest.approx(reported, rel=0.3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("scenario", [GAUSSIAN, jr.LinearModel(BETA, X=FIXED_X)], ids=["gaussian", "fixed"])
 def test_a_replicate_reproduces_the_estimates_of_every_kind_of_method(scenario):
     estimators = {**ESTIMATORS, "tuned": jr.Tuned(jr.Ridge()), "own": lambda X, y: jnp.linalg.lstsq(X, y)[0]}
@@ -239,6 +240,7 @@ print(json.dumps([jax.device_count(), study.estimates["ridge"].tolist()]))
 """
 
 
+@pytest.mark.thorough
 def test_four_devices_and_two_processes_give_the_same_replicates():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -127,6 +127,7 @@ def test_group_lams_per_target_equal_separate_fits_and_zeros_stay(rng):
     assert_close(fit.coef[:, 1], jr.fit(jr.Tuned(jr.Ridge(penalty), jr.Evidence()), X, Y[:, 1]).coef, 1e-6)
 
 
+@pytest.mark.thorough
 def test_the_default_pull_keeps_many_lams_from_overfitting(rng):
     X, noise = rng.normal(size=(150, 50, 30)), rng.normal(size=(150, 50))
     dense = 0.3 * rng.normal(size=(150, 30))

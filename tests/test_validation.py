@@ -194,6 +194,7 @@ def textbook_error(cv, X, y, lam):
     return jax.vmap(squares)(1.0 * (labels == np.unique(labels)[:, None])).sum() / len(y)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("shape", [(9, 3), (6, 8)], ids=["tall", "wide"])
 @pytest.mark.parametrize("cv", [jr.LOO(), jr.GCV(), jr.KFold(3)], ids=["loo", "gcv", "kfold"])
 def test_second_order_derivatives(rng, shape, cv):

@@ -9,12 +9,14 @@ import numpy as np
 
 from jaxreg.base.columns import Columns
 from jaxreg.base.shapes import Floats, Matrix, PerColumn, Square
+from jaxreg.base.tracing import is_traced
 
 _INVERSE_LEAF = 64
+_ON_HOST = (np.ndarray, np.generic, Columns)
 
 
 def namespace(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray | np.generic | Columns) else jnp
+    return np if isinstance(array, _ON_HOST) else jnp
 
 
 def matmul(left: Any, right: Any) -> Any:
@@ -26,6 +28,8 @@ def matmul(left: Any, right: Any) -> Any:
 
 def frozen(tree: Any) -> Any:
     """The same values, with no derivative."""
+    if not is_traced(tree):
+        return tree
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
 
 

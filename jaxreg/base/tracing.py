@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +15,10 @@ from jaxreg.base.columns import Columns, dense
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+# JAX moved it after 0.9.
+_current_trace = getattr(jax.extend.core, "get_opaque_trace_state", None) or jax.core.get_opaque_trace_state
+_SKIPPED: ContextVar[tuple[Any, list[Any]] | None] = ContextVar("skipped fallbacks", default=None)
 
 
 def known(flag: Any) -> bool | None:
@@ -24,7 +30,7 @@ def known(flag: Any) -> bool | None:
 
 
 def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(type(leaf) is not np.ndarray and isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def on_cpu() -> bool:
@@ -34,7 +40,7 @@ def on_cpu() -> bool:
 
 def on_host(tree: Any) -> bool:
     """Whether NumPy can read every leaf in place, and there is no accelerator to prefer."""
-    return on_cpu() and all(_in_host_memory(leaf) for leaf in jax.tree.leaves(tree))
+    return on_cpu() and all(type(leaf) is np.ndarray or _in_host_memory(leaf) for leaf in jax.tree.leaves(tree))
 
 
 def _in_host_memory(leaf: Any) -> bool:
@@ -54,6 +60,8 @@ def gathered(array: Any) -> Any:
 
 def to_numpy(tree: T) -> T:
     """Random keys have no NumPy form, and stay as they are. So do `Columns`."""
+    if all(type(leaf) is np.ndarray for leaf in jax.tree.leaves(tree)):
+        return tree
     return jax.tree.map(lambda leaf: leaf if is_key(leaf) or isinstance(leaf, Columns) else np.asarray(leaf), tree)
 
 
@@ -86,11 +94,44 @@ def host_or_compiled(kernel: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(kernel)
     def run(*arguments: Any) -> T:
+        if _skipped_here():
+            return kernel(*arguments)
         if not on_host(arguments):
             return compiled(*jax.tree.map(dense, arguments))
         # The context keeps concrete data concrete when the caller is itself being traced.
         with np.errstate(all="ignore"), jax.core.eval_context():
             return kernel(*to_numpy(arguments))
+
+    return run
+
+
+def skipping_fallbacks(kernel: Callable[..., T], *arguments: Any) -> tuple[T, Any]:
+    """Trace `kernel` without the fallbacks of `unless`, which are most of the time that compiling takes.
+
+    The flag says that one was needed, and the result is then of no use.
+    """
+    skipped: list[Any] = [np.False_]
+    token = _SKIPPED.set((_current_trace(), skipped))
+    try:
+        return kernel(*arguments), functools.reduce(jnp.logical_or, skipped)
+    finally:
+        _SKIPPED.reset(token)
+
+
+def _skipped_here() -> list[Any] | None:
+    """A flag cannot leave an inner loop or branch, so those keep their fallbacks."""
+    skipping = _SKIPPED.get()
+    return skipping[1] if skipping and skipping[0] == _current_trace() else None
+
+
+def without_fallbacks(kernel: Callable[..., T]) -> Callable[..., T | None]:
+    """`kernel` compiled for concrete arguments, giving None where it needs a fallback."""
+    compiled = jax.jit(functools.partial(skipping_fallbacks, kernel))
+
+    def run(*arguments: Any) -> T | None:
+        with jax.core.eval_context():
+            result, needed = compiled(*arguments)
+        return None if np.asarray(needed) else result
 
     return run
 
@@ -111,6 +152,9 @@ def unless(failed: Any, result: T, fallback: Callable[[], T]) -> T:
         return fallback() if failed else result
     if isinstance(failed, np.bool_ | np.ndarray):
         return to_numpy(fallback()) if failed else result
+    if skipped := _skipped_here():
+        skipped.append(failed)
+        return result
 
     def mend() -> T:
         return jax.tree.map(lambda new, old: jnp.where(failed, new, old), fallback(), result)

@@ -129,10 +129,13 @@ class ActiveSet:
         column_at = with_entry(self.column_at.copy(), slot, column)
         metric = xp.concatenate([xp.ones_like(system.target), system.ridge[column_at]])
         vector = xp.concatenate([system.rows[:, column], xp.arange(len(column_at)) == slot])
-        # Orthogonalising twice is as accurate as Householder QR.
+        # Orthogonalising twice is as accurate as Householder QR, and so is once if little cancels.
         for _ in range(2):
             vector -= matmul(matmul(self._used, vector * metric), self._used)
-        length, noise = xp.sqrt(matmul(vector, vector * metric)), system.noise[column_at] * vector[m:]
+            length = xp.sqrt(matmul(vector, vector * metric))
+            if xp is np and length > 0.5:
+                break
+        noise = system.noise[column_at] * vector[m:]
         stands_out = (length**2 > matmul(noise, noise)) & ~self.full
 
         def added() -> tuple[ActiveSet, Floats]:

@@ -23,7 +23,7 @@ from jaxreg.base.arrays import (
 )
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerResponse, Scalar, Square
-from jaxreg.base.tracing import unless
+from jaxreg.base.tracing import either
 from jaxreg.core.problem import Problem
 
 
@@ -89,7 +89,7 @@ def solve_wide(problem: Problem, lam: Scalar) -> tuple[Solution, Flag]:
     noise, diagonal = column_norms((problem.noise * spread)[:, None])[0], sum_squares(inverse.T)
     # 1 / trace bounds the least eigenvalue of X X' + lam, which settles the rank unless lam is large.
     settled = (2 * lam + 8 * noise**2) * diagonal.sum() < 1
-    full_rank = unless(~settled, settled, independent_rows)
+    full_rank = either(settled, lambda: settled, independent_rows)
 
     def solve(residual: Floats) -> Floats:
         return matmul(inverse, matmul(inverse.T, residual))
@@ -101,7 +101,7 @@ def solve_wide(problem: Problem, lam: Scalar) -> tuple[Solution, Flag]:
     dual = solve(problem.targets)
     coef = matmul(rows.T, dual)
     rough = ~((diagonal * sizes).sum() * 10 * epsilon(kernel) < tolerance(kernel))
-    dual, coef = unless(rough, (dual, coef), refined)
+    dual, coef = either(rough, refined, lambda: (dual, coef))
     residual = xp.where(live[:, None], lam * dual, problem.targets)
     solution = Solution(
         coef=coef * spread[:, None],

@@ -57,8 +57,8 @@ def follow_path(system: System, weights: PerColumn, levels: Floats, capacity: in
         active, before = walk.active, walk.progress
         push = matmul(active.directions, (walk.signs * weights)[active.column_at])
         # On this segment the coefficients are `end - level * speed`, and the correlations `pull + level * drift`.
-        (fitted, turn), (end, speed) = active.combine(xp.array([matmul(active.images, system.target), push]))
-        pull, drift = matmul(xp.array([system.target - fitted, turn]), system.rows)
+        (fitted, end), (turn, speed) = active.fit(system), active.combine(push)
+        pull, drift = matmul(system.target - fitted, system.rows), matmul(turn, system.rows)
         side, members = xp.sign(pull), active.members
         moves = xp.where(members, (walk.signs * end < 0) & (weights > 0), ~active.blocked & (abs(pull) > system.noise))
         rate = xp.where(members, -walk.signs * speed, weights - side * drift)

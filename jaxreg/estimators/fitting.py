@@ -111,19 +111,19 @@ def predict(fit: Fit, X: ArrayLike, *, missing: str = "error") -> Floats:
         hint = " A vector is one column; for one row, pass X[None, :]." if passed.ndim == 1 else ""
         raise ValueError(f"The fit has {columns} columns, but X has {design.shape[1]}.{hint}")
     dtype = working_dtype(X=(X, design), fit=(None, fit.coef))
-    single = fit.intercept.ndim == fit.rank.ndim
-    coef, intercept = (fit.coef[..., None], fit.intercept[..., None]) if single else (fit.coef, fit.intercept)
-    predictions, finite = _affine(cast(design, dtype), cast(coef, dtype), intercept)
+    predictions, finite = _affine(cast(design, dtype), fit.coef, fit.intercept, fit.rank)
     if is_traced(finite) or not finite:
         require_finite(filled(design, incomplete_rows(design)) if drop else design, "X", names)
-    return to_jax(predictions[..., 0] if single else predictions)
+    return to_jax(predictions)
 
 
 @host_or_compiled
-def _affine(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
-    predictions = matmul(X, coef)
+def _affine(X: Floats, coef: Floats, intercept: Floats, rank: Any) -> tuple[Floats, Floats]:
+    single = intercept.ndim == rank.ndim
+    coef, intercept = (coef[..., None], intercept[..., None]) if single else (coef, intercept)
+    predictions = matmul(X, cast(coef, X.dtype))
     predictions += intercept[..., None, :]
-    return predictions, abs(predictions.sum()) < np.inf
+    return predictions[..., 0] if single else predictions, abs(predictions.sum()) < np.inf
 
 
 def as_given(estimator: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str) -> Given:

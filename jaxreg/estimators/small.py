@@ -10,42 +10,54 @@ from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Status
-from jaxreg.base.tracing import on_host, to_jax, to_numpy
+from jaxreg.base.tracing import on_host, to_jax, to_numpy, without_fallbacks
 from jaxreg.core.refine import CHEAP_CELLS, refine
 from jaxreg.core.screened import Table, screened_ridge
 from jaxreg.estimators import penalties
-from jaxreg.estimators.contract import Data, Estimator
+from jaxreg.estimators.contract import Data
+from jaxreg.estimators.lasso import Absolute
 from jaxreg.estimators.ridge import OLS, Quadratic
 
+_SMALL: Any = (Quadratic, Absolute)
 _MOST_CELLS = 2**19
 _MOST_WIDTH = 128
 _MOST_ROWS = 2**14  # One product over more rows would add up too much rounding error.
 
 
-def fit_if_small(estimator: Estimator, data: Data) -> Fit | None:
-    """The screened fit if it holds, else one compiled call for tiny data; None for anything else."""
-    if not (isinstance(data, Rows) and isinstance(estimator, Quadratic)):
+def fit_if_small(estimator: Any, data: Data) -> Fit | None:
+    """The screened fit, or for tiny data one compiled call; None if the data are larger or need any care."""
+    if not (isinstance(data, Rows) and isinstance(estimator, _SMALL)):
         return None
     rows, width = len(data.y), data.columns + data.responses
     if rows * width > _MOST_CELLS or width > _MOST_WIDTH or rows > _MOST_ROWS or not on_host((estimator, data)):
         return None
-    tiny = 2 * rows * width <= CHEAP_CELLS
-    with jax.core.eval_context():
-        if rows <= data.columns:
-            return _general(estimator, data) if tiny else None
-        # Rows of zero weight up to a power of two, so that most new values of n compile nothing.
-        table = np.zeros((max(128, 1 << (rows - 1).bit_length()) if tiny else rows, width), data.dtype)
-        table[:rows, : data.columns], table[:rows, data.columns :] = data.X, data.y
-        weights: Any = data.weights
-        if tiny:
-            weights = np.zeros(len(table), data.dtype)
-            weights[:rows] = 1 if data.weights is None else data.weights
-        per_target = isinstance(estimator.penalty(data), penalties.PerTarget)
-        if not per_target and (estimator.intercept or not estimator.standardize):
-            fit = (_compiled if tiny else _in_numpy)(estimator, table, weights, data.columns, data.single)
-            if not np.asarray(fit.status.code):
-                return fit if tiny else to_jax(fit)
-        return _general(estimator, _as_rows(table, weights, data.columns, data.single)) if tiny else None
+    tiny, tall = 2 * rows * width <= CHEAP_CELLS, rows > data.columns
+    if tall and can_screen(estimator, data):
+        with jax.core.eval_context():
+            fit = (_compiled if tiny else _in_numpy)(estimator, *_table(data, tiny), data.columns, data.single)
+        return None if np.asarray(fit.status.code) else fit if tiny else to_jax(fit)
+    if not tiny:
+        return None
+    return _general(estimator, _as_rows(*_table(data, True), data.columns, data.single) if tall else data)
+
+
+def can_screen(estimator: Any, data: Data) -> bool:
+    if not isinstance(estimator, Quadratic) or isinstance(estimator.penalty(data), penalties.PerTarget):
+        return False
+    return estimator.intercept or not estimator.standardize
+
+
+def _table(data: Rows, padded: bool) -> tuple[Any, Any]:
+    """Padding adds rows of zero weight up to a power of two, so that most new values of n compile nothing."""
+    rows = len(data.y)
+    length = max(128, 1 << (rows - 1).bit_length()) if padded else rows
+    table = np.zeros((length, data.columns + data.responses), data.dtype)
+    table[:rows, : data.columns], table[:rows, data.columns :] = data.X, data.y
+    if not padded:
+        return table, data.weights
+    weights = np.zeros(length, data.dtype)
+    weights[:rows] = 1 if data.weights is None else data.weights
+    return table, weights
 
 
 def _as_rows(table: Any, weights: Any, columns: int, single: bool) -> Rows:
@@ -74,6 +86,6 @@ def _in_numpy(estimator: Quadratic, table: Any, weights: Any, columns: int, sing
         return _screened(*to_numpy((estimator, table, weights)), columns, single)
 
 
-@jax.jit
+@without_fallbacks
 def _general(estimator: Quadratic, data: Rows) -> Fit:
     return estimator.fit(data)

@@ -17,7 +17,7 @@ from jaxreg.base.rows import Rows
 from jaxreg.base.schema import NO_SCHEMA
 from jaxreg.base.shapes import ArrayLike, Floats, PerRow, Square
 from jaxreg.base.status import Status, Trouble, flag
-from jaxreg.base.tracing import broadcasting, host_or_compiled, to_jax
+from jaxreg.base.tracing import broadcasting, host_or_compiled, on_host, to_jax, without_fallbacks
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.refine import is_cheap
 from jaxreg.core.whitening import whitening
@@ -80,14 +80,16 @@ def infer(
             "and p-values would be wrong. Use simulate, or choose on some rows and infer with OLS on the others."
         )
     fit = None if isinstance(checked, Quadratic) else checked.fit(rows)
-    result = (_compiled if is_cheap(rows) else _infer)(as_quadratic(checked, fit), rows, fit, options)
+    arguments = (as_quadratic(checked, fit), rows, fit, options)
+    tiny = isinstance(checked, OLS) and is_cheap(rows) and on_host(rows)
+    result = (tiny and _compiled(*arguments)) or to_jax(_infer(*arguments))
     if isinstance(estimator, GLS):
-        result = _in_given_rows(result, given)
+        result = to_jax(_in_given_rows(result, given))
     report(result.status, given)
     if named.schema is not NO_SCHEMA:
         by_row: Any = {name: named.by_row(getattr(result, name)) for name in PER_ROW}
         result = replace(result, fit=replace(result.fit, schema=named.schema), **by_row)
-    return to_jax(result) if not is_cheap(rows) else result
+    return result
 
 
 def _ridge_in(estimator: Any) -> Ridge | None:
@@ -232,4 +234,4 @@ def _middle(
     return middle * (count / freedom if options.kind == "HC1" else 1), df
 
 
-_infer, _compiled = host_or_compiled(_analyse), jax.jit(_analyse)
+_infer, _compiled = host_or_compiled(_analyse), without_fallbacks(_analyse)

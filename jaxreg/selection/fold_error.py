@@ -43,7 +43,7 @@ class FoldError(Criterion):
     def of(estimator: Quadratic, data: Data, fold_of_row: Any, count: int) -> "FoldError":
         xp, longest = namespace(data.rows if isinstance(data, Compressed) else data.y), None
         if isinstance(data, Compressed):
-            longest = data.columns
+            longest = max(len(piece.rows) for piece in data.pieces)
         elif xp is np:
             longest = min(data.columns, int(np.bincount(fold_of_row[fold_of_row >= 0]).max()))
 

@@ -12,13 +12,16 @@ from jaxreg.base.arrays import namespace, reciprocal, safe_sqrt
 from jaxreg.base.progress import with_progress
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerRow
+from jaxreg.base.tracing import on_host, to_numpy
 from jaxreg.core.blocks import stack
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.compressed import Compressed
-from jaxreg.core.merge import all_but_each
+from jaxreg.core.merge import all_but_each, merge_pieces
 from jaxreg.core.problem import Problem, pose
 
 T = TypeVar("T")
+
+_FEW_CELLS = 2**16
 
 
 def held_indices(fold_of_row: np.ndarray, weights: Any) -> list[np.ndarray]:
@@ -67,6 +70,18 @@ def map_compressed_folds(
         masks = (fold_of_row != fold_of_row[indices[0]] for indices in folds)
         trains = (compress_rows(replace(rows, weights=weights * mask)) for mask in masks)
     return _map_pieces(function, pieces, trains)
+
+
+def in_pieces(estimator: Any, cv: Any, data: Rows | Compressed) -> Rows | Compressed:
+    """Large concrete rows with each fold compressed once, which then gives the whole and every training set."""
+    if not isinstance(data, Rows) or getattr(estimator, "needs_rows", True) or not getattr(cv, "partitions", False):
+        return data
+    if data.X.size <= _FEW_CELLS or len(data.y) <= 4 * data.columns or not on_host((cv, data)):
+        return data
+    data = to_numpy(data)
+    folds = held_indices(to_numpy(cv).folds(data)[0], row_weights(data))
+    pieces = tuple(compress_rows(data.subset(indices)) for indices in folds)
+    return replace(merge_pieces(pieces), pieces=pieces)
 
 
 def _map_pieces(function: Callable[..., T], pieces: Sequence[Compressed], trains: Iterator[Compressed]) -> T:

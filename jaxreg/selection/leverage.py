@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.base.arrays import matmul, namespace, reciprocal, sum_squares
+from jaxreg.base.arrays import matmul, namespace, reciprocal, sum_squares, with_entry
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerRow, Scalar
@@ -89,19 +89,14 @@ def measure_slack(geometry: Geometry, rows: Rows, problem: Problem, spectrum: Sp
 
     needed = (values < _TIGHT).any()
     slack, residuals, stuck = unless(needed, (values[tight], zeros, nowhere), careful)
-    slot = _set(xp.full(n, -1, np.int32), tight, xp.where(values[tight] < _TIGHT, xp.arange(count, dtype=np.int32), -1))
+    slot = with_entry(
+        xp.full(n, -1, np.int32), tight, xp.where(values[tight] < _TIGHT, xp.arange(count, dtype=np.int32), -1)
+    )
     free_part = None
     if problem.factors is not None and spectrum.right is not None:
         metric = (problem.factors == 0) * (1 if problem.scale is None else problem.scale**2)
         free_part = matmul(spectrum.right.T * metric.astype(rows.dtype), spectrum.right)
     return Slack(xp.where(slot < 0, values, slack[slot]), slot, residuals, (slot >= 0) & stuck[slot], free_part)
-
-
-def _set(array: Any, indices: Any, values: Any) -> Any:
-    if not isinstance(array, np.ndarray):
-        return array.at[indices].set(values)
-    array[indices] = values
-    return array
 
 
 def _remeasure(geometry: Geometry, rows: Rows, problem: Problem, spectrum: Spectrum, tight: Any) -> Any:

@@ -15,20 +15,21 @@ from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats
 from jaxreg.base.status import any_of
-from jaxreg.base.tracing import host_or_compiled, is_traced, on_host, to_numpy
+from jaxreg.base.tracing import host_or_compiled, is_traced, to_numpy
 from jaxreg.core.blocks import map_in_chunks, map_leading, stack
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.equations import residual_squares
+from jaxreg.core.merge import all_but_each
 from jaxreg.core.problem import pose
 from jaxreg.estimators.contract import Data, Estimator
 from jaxreg.selection.criterion import CHUNK_CELLS
-from jaxreg.selection.folds import held_out, map_compressed_folds, map_folds, summarise_folds
+from jaxreg.selection.folds import held_out, in_pieces, map_compressed_folds, map_folds, summarise_folds
 from jaxreg.selection.schemes import LOO, Split
 
 Coefficients = tuple[Floats, Floats, Count]  # (settings, p, targets), (settings, targets), flags
 
-_FEW_CELLS = 2**16
+_MOST_SHARED_COLUMNS = 32
 
 
 def unpack(result: Any, rows: Data, settings: int = 1) -> Coefficients:
@@ -88,40 +89,42 @@ def _function_fits(function: Callable[..., Any], rows: Rows, fold_of_row: Any, c
 
 
 def held_out_predictions(estimator: Any, cv: Split, rows: Rows) -> tuple[Floats, Count]:
-    fits, rows, place = fold_fits(estimator, cv, rows, None)
+    data = in_pieces(estimator, cv, rows)
+    if isinstance(data, Rows):
+        fits, rows, place = fold_fits(estimator, cv, rows, None)
+    else:
+        fits = stack([_refit(estimator, train, None) for train in all_but_each(data.pieces)])
+        fold_of_row = np.asarray(cv.folds(rows)[0])
+        with_weight = np.isin(fold_of_row, fold_of_row[np.asarray(row_weights(rows)) > 0])
+        place = _dense(np.where(with_weight, fold_of_row, -1))
     return _predictions(fits, rows, place), any_of(fits[2])
 
 
 @host_or_compiled
 def _predictions(fits: Coefficients, rows: Rows, place: Any) -> Floats:
-    def predict(block: Any) -> Floats:
-        X, place = block
-        own = (X.astype(rows.dtype)[:, :, None] * fits[0][place, 0]).sum(1) + fits[1][place, 0]
-        return namespace(own).where(place[:, None] < 0, np.nan, own)
-
-    return map_in_chunks(
-        lambda at: predict((rows.X[at], place[at])),
-        namespace(place).arange(len(place)),
-        max(1, CHUNK_CELLS // fits[0][0].size),
-    )
+    xp, coef, intercept = namespace(place), fits[0][:, 0], fits[1][:, 0]
+    if len(coef) * rows.responses <= _MOST_SHARED_COLUMNS:
+        # One product for all folds is quicker than gathering each row's own coefficients.
+        every = matmul(rows.X.astype(rows.dtype, copy=False), xp.moveaxis(coef, 1, 0).reshape(rows.columns, -1))
+        own = every.reshape(len(place), len(coef), -1)[xp.arange(len(place)), place]
+    else:
+        own = map_in_chunks(
+            lambda at: matmul(rows.X[at].astype(rows.dtype)[:, None], coef[place[at]])[:, 0],
+            xp.arange(len(place)),
+            max(1, CHUNK_CELLS // coef[0].size),
+        )
+    return xp.where(place[:, None] < 0, np.nan, own + intercept[place])
 
 
 def refit_errors(
     estimator: Any, cv: Split, data: Data, grid: Floats | None, pooled: bool
 ) -> tuple[Floats, Floats, Count]:
-    if isinstance(data, Rows) and not _pieces_pay(estimator, cv, data, grid):
+    data = in_pieces(estimator, cv, data)
+    if isinstance(data, Rows):
         fits, rows, place = fold_fits(estimator, cv, data, grid)
         return *summarise_folds(*_fold_squares(fits, rows, place), pooled), any_of(fits[2])
-    fold_of_row, count = cv.folds(data)
-    squares, weights, codes = _piece_squares(estimator, data, fold_of_row, [None] * count, grid)
+    squares, weights, codes = _piece_squares(estimator, data, grid)
     return *summarise_folds(squares, weights, pooled), any_of(codes)
-
-
-def _pieces_pay(estimator: Any, cv: Split, rows: Rows, grid: Floats | None) -> bool:
-    """Whether to compress each fold once and merge, rather than pass over all the rows for every fold."""
-    if not isinstance(estimator, Estimator) or estimator.needs_rows or isinstance(cv, LOO):
-        return False
-    return rows.X.size > _FEW_CELLS and len(rows.y) > 4 * rows.columns and on_host((estimator, cv, rows, grid))
 
 
 def _refit(estimator: Estimator, train: Data, grid: Floats | None) -> Coefficients:
@@ -130,12 +133,12 @@ def _refit(estimator: Estimator, train: Data, grid: Floats | None) -> Coefficien
 
 
 @host_or_compiled
-def _piece_squares(estimator: Estimator, data: Data, fold_of_row: Any, folds: list[None], grid: Any) -> Any:
+def _piece_squares(estimator: Estimator, data: Compressed, grid: Any) -> Any:
     def one_fold(train: Compressed, held: Compressed, weight: Floats) -> tuple[Floats, Floats, Count]:
         coef, _, code = _refit(estimator, train, grid)
         return residual_squares(held_out(held, train, estimator.intercept), coef), weight, code
 
-    return map_compressed_folds(one_fold, data, fold_of_row, len(folds))
+    return map_compressed_folds(one_fold, data, None, 0)
 
 
 @host_or_compiled

@@ -34,8 +34,9 @@ class Split(Scheme):
     """A scheme that holds out folds of rows."""
 
     has_std_error = True
+    partitions = True  # Into a few folds, which together hold every row.
 
-    def folds(self, rows: Any) -> tuple[Any, int]:
+    def folds(self, rows: Rows) -> tuple[Any, int]:
         """Each row's fold, -1 for none, and the number of folds."""
         raise NotImplementedError
 
@@ -59,6 +60,8 @@ def _require_rows(data: Data, folds: int, name: str) -> None:
 @record
 class LOO(Split):
     """Leave one out. Standardising uses the scales of all rows, so there it differs from `KFold(n)`."""
+
+    partitions = False
 
     def checked(self, data: Data) -> Self:
         super().checked(data)
@@ -102,9 +105,7 @@ class KFold(Split):
         _require_rows(data, as_count(self.k, "k, the number of folds,", 2), f"KFold with {self.k} folds")
         return self if self.key is None else replace(self, key=as_key(self.key))
 
-    def folds(self, rows: Data) -> tuple[Any, int]:
-        if isinstance(rows, Compressed):
-            return None, self.k
+    def folds(self, rows: Rows) -> tuple[Any, int]:
         # Places are counted among the rows of positive weight, so that a zero weight equals dropping the row.
         used = _used(rows)
         place = used.cumsum() - 1
@@ -166,7 +167,7 @@ class Holdout(Split):
     """Hold out the rows where `mask` is True, and train on the rest."""
 
     mask: ArrayLike
-    has_std_error = False
+    has_std_error = partitions = False
 
     def checked(self, data: Data) -> Self:
         super().checked(data)

@@ -45,7 +45,7 @@ def criterion_for(estimator: Quadratic, cv: Scheme, data: Data, whole: Whole | N
     assert isinstance(cv, Split)
     if isinstance(estimator, Ridge) and not isinstance(estimator.lam, penalties.PerFeature | penalties.PerGroup):
         estimator = replace(estimator, lam=data.dtype.type(1))
-    fold_of_row, count = cv.folds(data)
+    fold_of_row, count = (None, 0) if rows is None else cv.folds(rows)
     return _from_folds(estimator, data, fold_of_row, [None] * count)
 
 

@@ -26,6 +26,7 @@ from jaxreg.estimators.contract import Data, Estimator, compressed, require_esti
 from jaxreg.estimators.ridge import Ridge, fit_compressed
 from jaxreg.selection.choice import at_edge, best_index, refined_minimum, search_grid
 from jaxreg.selection.criterion import at_one_lam
+from jaxreg.selection.folds import in_pieces
 from jaxreg.selection.many_lams import free_lams
 from jaxreg.selection.refits import refit_errors
 from jaxreg.selection.schemes import Holdout
@@ -148,8 +149,9 @@ def _edge_flag(tuned: Tuned, data: Compressed, grid: Floats, index: Any) -> Coun
 
 def _fit_ridge(tuned: Tuned, data: Data) -> Fit:
     ridge: Any = tuned.estimator
-    whole = whole_fit(ridge, data)
-    criterion = criterion_for(ridge, tuned.cv, data, whole)
+    folded = in_pieces(ridge, tuned.cv, data)
+    whole = whole_fit(ridge, folded)
+    criterion = criterion_for(ridge, tuned.cv, folded, whole)
     strength, curve, code = _choose_strength(replace(tuned, cv=None), criterion, whole)
     rows = data if isinstance(data, Rows) else None
     if tuned.frees_lams:
@@ -255,6 +257,7 @@ def _compiled_moments(criterion: Any) -> Any:
 
 
 def _fit_by_refits(tuned: Tuned, given: Data) -> Fit:
+    given = in_pieces(tuned.estimator, tuned.cv, given)
     estimator, data, pooled = tuned.estimator, compressed(given), not tuned.per_target
     grid = frozen(estimator.default_grid(data)) if tuned.grid is None else tuned.grid
     error, std_error, code = refit_errors(frozen(estimator), tuned.cv, frozen(given), frozen(grid), pooled)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxreg.base.arrays import frozen, matmul, namespace, poison, reciprocal, safe_sqrt
 from jaxreg.base.given import Given
@@ -11,7 +12,7 @@ from jaxreg.base.results import Curve
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike, Count, Floats
 from jaxreg.base.status import Status, Trouble, flag
-from jaxreg.base.tracing import broadcasting, host_or_compiled, to_jax
+from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, to_jax
 from jaxreg.core.compress import row_weights
 from jaxreg.core.derivatives import cheap_in_lam
 from jaxreg.core.solve import solve_with
@@ -52,7 +53,7 @@ def cv_error(
     """
     estimator, cv, (data, *_) = _checked(estimator, cv, X, y, weights, missing)
     error = _validate(estimator, cv, data, None, None).error
-    return error[0]
+    return error[0] if is_traced(error) else to_jax(np.asarray(error)[0])
 
 
 @broadcasting

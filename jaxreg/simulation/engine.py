@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg.base.tracing import on_cpu, to_numpy
-from jaxreg.simulation.methods import DOUBTFUL, Function, Outcome, can_screen, outcome, screened_outcome
+from jaxreg.simulation.methods import DOUBTFUL, Function, Outcome, outcome, quick_outcome
 
 Outcomes = dict[str, Outcome]
 
@@ -40,7 +40,7 @@ def _replicate(key_data: Any, index: Any, sampler: Any, methods: list[Any], scre
             outcomes.append(method.apply(draw["data"]()))
             continue
         data = draw["rows" if method.needs_rows else "reduced"]()
-        outcomes.append((screened_outcome if screen and can_screen(method, data) else outcome)(method, data))
+        outcomes.append((quick_outcome if screen else outcome)(method, data))
     return outcomes
 
 

@@ -14,10 +14,11 @@ from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats
+from jaxreg.base.tracing import skipping_fallbacks
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
 from jaxreg.core.spectrum import factorise
-from jaxreg.estimators import penalties
+from jaxreg.estimators import penalties, small
 from jaxreg.estimators.contract import Data, Estimator, compressed
 from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic
@@ -26,7 +27,7 @@ from jaxreg.inference.infer import as_quadratic
 from jaxreg.inference.result import Inference
 from jaxreg.simulation.programs import Program
 
-DOUBTFUL = -1  # In place of a status code: the screened solve cannot vouch for this replicate.
+DOUBTFUL = -1  # In place of a status code: the quick solve cannot vouch for this replicate.
 _MOST_SCREENED_COLUMNS = 64
 
 
@@ -68,14 +69,26 @@ def _apply(function: Callable[..., Any], data: Any) -> Outcome:
     return Outcome(estimate, jnp.int32(0), None, stderr, df)
 
 
-def can_screen(method: Any, data: Data) -> bool:
-    if not isinstance(method, Quadratic) or not data.single or isinstance(method.penalty(data), penalties.PerTarget):
-        return False
-    tall = len(data.y) > data.columns if isinstance(data, Rows) else not data.wide
-    return tall and data.columns <= _MOST_SCREENED_COLUMNS and (method.intercept or not method.standardize)
+def quick_outcome(method: Any, data: Data) -> Outcome:
+    """The code is DOUBTFUL where only `outcome` can tell."""
+    if _can_screen(method, data):
+        return _screened_outcome(method, data)
+    # Wide data are often rank deficient, and the study would then be compiled and run twice.
+    if not _is_tall(data):
+        return outcome(method, data)
+    result, doubtful = skipping_fallbacks(outcome, method, data)
+    return replace(result, code=jnp.where(doubtful, DOUBTFUL, result.code))
 
 
-def screened_outcome(method: Quadratic, data: Data) -> Outcome:
+def _is_tall(data: Data) -> bool:
+    return len(data.y) > data.columns if isinstance(data, Rows) else not data.wide
+
+
+def _can_screen(method: Any, data: Data) -> bool:
+    return _is_tall(data) and data.columns <= _MOST_SCREENED_COLUMNS and data.single and small.can_screen(method, data)
+
+
+def _screened_outcome(method: Quadratic, data: Data) -> Outcome:
     if isinstance(data, Compressed):
         table = Table.of_compressed(data, method.intercept)
     else:
