@@ -22,11 +22,13 @@ from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.status import Status, Trouble
 from jaxreg.base.tracing import broadcasting
 from jaxreg.core.compress import row_weights
+from jaxreg.core.compressed import Compressed
 from jaxreg.estimators.contract import Data, compressed
 from jaxreg.estimators.fitting import report
 from jaxreg.estimators.ridge import fit_compressed
 from jaxreg.estimators.small import fit_if_small
 from jaxreg.selection.criterion import errors
+from jaxreg.selection.folds import in_pieces
 from jaxreg.selection.schemes import Split
 from jaxreg.selection.shortcuts import criterion_for
 from jaxreg.selection.validation import loo_predictions, whole_fit
@@ -202,9 +204,9 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
             params["sample_weight"] = weights
         self.__dict__.pop("cv_results_", None)
 
-        fit = None
+        fit, folded = None, None
         if self.cv is not None:
-            scores = self._split_scores(rows, y, alphas, params, routed)
+            scores, folded = self._split_scores(rows, y, alphas, params, routed)
         elif not alphas.all():
             raise ValueError("With cv=None, alphas must be above 0.")
         elif self.scoring is None and not self.store_cv_results:
@@ -219,6 +221,8 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
         # Tuned breaks ties the other way.
         if fit is not None and np.array_equal(fit.lam, self.alpha_.astype(X.dtype)):
             return self._keep(fit, flatten=True)
+        if isinstance(folded, Compressed):
+            return self._keep(jr.fit(self._ridge(self.alpha_), folded), flatten=True)
         return self._fit_ridge(self.alpha_, X, y, weights)
 
     def _per_target(self, rows: Rows) -> bool:
@@ -257,7 +261,8 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
 
     def _split_scores(
         self, rows: Rows, y: np.ndarray, alphas: np.ndarray, params: dict[str, Any], routed: bool
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, Data]:
+        """The scores, and the data in the most reduced form that finding them left."""
         for option in ("store_cv_results", "alpha_per_target"):
             if getattr(self, option):
                 raise ValueError(f"{option}=True needs cv=None.")
@@ -271,7 +276,7 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
                 return scores
         rows.require_finite()
         search = GridSearchCV(ridge, {"alpha": alphas}, cv=cv, scoring=self._get_scorer(), refit=False)
-        return search.fit(rows.X, y, **params).cv_results_["mean_test_score"]
+        return search.fit(rows.X, y, **params).cv_results_["mean_test_score"], rows
 
 
 class _Echo(RegressorMixin, BaseEstimator):
@@ -290,7 +295,9 @@ class _Folds(Split):
         return self.fold_of_row, self.count
 
 
-def _scores_from_errors(ridge: jr.Ridge, rows: Rows, splits: list[Any], alphas: Any, scoring: Any) -> np.ndarray | None:
+def _scores_from_errors(
+    ridge: jr.Ridge, rows: Rows, splits: list[Any], alphas: Any, scoring: Any
+) -> tuple[np.ndarray, Data] | None:
     """Mean scores with one factorisation a fold. None for other scores, and for folds where one is undefined."""
     if not isinstance(scoring, str) or scoring not in _FOLD_SCORES or not splits:
         return None
@@ -304,14 +311,16 @@ def _scores_from_errors(ridge: jr.Ridge, rows: Rows, splits: list[Any], alphas: 
         variances.append(held @ (y - held @ y / held.sum()) ** 2 / held.sum())
 
     fold_of_row = _as_partition(splits, len(indices))
+    data: Data = rows
     if fold_of_row is not None:
-        by_fold = _fold_errors(ridge, rows, _Folds(fold_of_row, len(splits)), alphas)
+        data = in_pieces(ridge, _Folds(fold_of_row, len(splits)), rows)
+        by_fold = _fold_errors(ridge, data, _Folds(fold_of_row, len(splits)), alphas)
     else:
         by_fold = []
         for train, test in splits:
             both = jax.tree.map(lambda leaf, chosen=(train, test): leaf[np.concatenate(chosen)], rows)
             by_fold += _fold_errors(ridge, both, _Folds(np.repeat([-1, 0], [len(train), len(test)]), 1), alphas)
-    return _FOLD_SCORES[scoring](np.array(by_fold), np.array(variances)[:, None]).mean((0, 2))
+    return _FOLD_SCORES[scoring](np.array(by_fold), np.array(variances)[:, None]).mean((0, 2)), data
 
 
 def _as_partition(splits: list[Any], rows: int) -> np.ndarray | None:
@@ -327,8 +336,8 @@ def _as_partition(splits: list[Any], rows: int) -> np.ndarray | None:
     return fold_of_row if (fold_of_row >= 0).all() else None
 
 
-def _fold_errors(ridge: jr.Ridge, rows: Rows, folds: _Folds, alphas: np.ndarray) -> list[Any]:
+def _fold_errors(ridge: jr.Ridge, data: Data, folds: _Folds, alphas: np.ndarray) -> list[Any]:
     """For each fold, its mean squared error by alpha and target."""
-    criterion, lams = criterion_for(ridge, folds, rows, None), alphas.astype(rows.dtype)[:, None]
+    criterion, lams = criterion_for(ridge, folds, data, None), alphas.astype(data.dtype)[:, None]
     each = (jax.tree.map(lambda leaf, at=at: leaf[at : at + 1], criterion.folds) for at in range(folds.count))
     return [errors(replace(criterion, folds=fold), lams)[0] for fold in each]

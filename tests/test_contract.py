@@ -108,6 +108,6 @@ def test_every_float32_product_on_cuda_has_full_precision(kernel, data):
     both = jax.value_and_grad(lambda *arguments: kernel(*arguments).sum(), (0, 1, 2))
     arguments = (np.float32(2), *(np.float32(part) for part in data))
     program = jax.jit(both).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-    products = re.findall(r"stablehlo\.dot_general.*", program)
+    products = re.findall(r"stablehlo\.dot_general.*f32>.*", program)
     assert products
     assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []

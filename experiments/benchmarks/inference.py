@@ -39,17 +39,20 @@ def fedorov(terms: np.ndarray, runs: int) -> np.ndarray:
 
 
 def optimal_design(candidates: int, runs: int) -> Race:
-    """A cubic in three factors. The difference is our shortfall in log determinant per term."""
-    X = jr.designs.polynomial(np.random.default_rng(0).uniform(-1, 1, (candidates, 3)), 3)
+    """A cubic in three factors. The difference is our shortfall in log determinant per term.
 
-    def criterion(terms: np.ndarray) -> float:
-        return np.linalg.slogdet(terms.T @ terms)[1] / terms.shape[1]
+    Either search is lucky with some candidates, so the figures are for five sets of them.
+    """
+    sets = [jr.designs.polynomial(each, 3) for each in np.random.default_rng(0).uniform(-1, 1, (5, candidates, 3))]
+
+    def criterion(designs: Any) -> float:
+        return np.mean([np.linalg.slogdet(terms.T @ terms)[1] / terms.shape[1] for terms in designs])
 
     return Race(
-        lambda: jr.design(jax.random.key(0), X, runs).points,
-        lambda: fedorov(sm.add_constant(X), runs),
-        tolerance=1e-12,
-        disagreement=lambda ours, theirs: criterion(theirs) - criterion(sm.add_constant(ours)),
+        lambda: [jr.design(jax.random.key(0), X, runs).points for X in sets],
+        lambda: [fedorov(sm.add_constant(X), runs) for X in sets],
+        tolerance=0,
+        disagreement=lambda ours, theirs: criterion(theirs) - criterion(map(sm.add_constant, ours)),
     )
 
 
@@ -57,7 +60,7 @@ ROWS = [
     Row("infer, 200,000 x 100", "statsmodels `OLS`", 5, partial(inference, 200_000, 100)),
     Row("infer, 100 x 10", "statsmodels `OLS`", 2, partial(inference, 100, 10)),
     Row(
-        "design, 50 runs from 10,000 candidates, 20 terms",
+        "five designs, 50 runs from 10,000 candidates, 20 terms",
         "Fedorov's exchange in NumPy",
         2,
         partial(optimal_design, 10_000, 50),

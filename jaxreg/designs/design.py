@@ -16,7 +16,7 @@ from jaxreg.base.schema import Schema
 from jaxreg.base.shapes import ArrayLike, Floats, PerColumn, Scalar, Square
 from jaxreg.base.tracing import broadcasting, has_float64, is_traced, known
 from jaxreg.designs.criteria import Contrast, ExactRisk, Objective
-from jaxreg.designs.search import best_runs, best_weights, information, tangent_bound
+from jaxreg.designs.search import best_runs, best_weights, information, rough_weights, tangent_bound
 from jaxreg.estimators.ridge import OLS, Quadratic, Ridge
 
 _LEAST_SQUARES = OLS()
@@ -194,12 +194,15 @@ def _search(
         # These need every term, but the prior would stand in for one that the units give little weight.
         searched = replace(objective, weighting=_with_floor(weighting, _COST_OF_LOST_TERM * prior))
 
-    steps = 20_000 if approximate else int(np.clip(2e7 // white.size // len(basis) * 8, 40, 1000))
-    weights, usefulness = best_weights(searched, white, runs, steps, 10 * epsilon(mean) ** 0.5 if approximate else 1e-5)
+    if approximate:
+        weights = best_weights(searched, white, runs, 20_000, 10 * epsilon(mean) ** 0.5)
+    else:
+        steps = int(np.clip(2e7 // white.size // len(basis) * 8, 40, 1000))
+        weights = rough_weights(searched, white, runs, steps)
     least_loss = tangent_bound(objective, white, runs, weights)
     points, counts = None, weights * runs
     if not approximate:
-        chosen = best_runs(key, searched, white, runs, weights, usefulness)
+        chosen = best_runs(key, searched, white, runs, weights)
         points, counts = rows[chosen], jnp.bincount(chosen, length=len(rows))
     shares = counts.astype(mean.dtype) / runs
     if not approximate:

@@ -31,24 +31,30 @@ class Estimates:
     unbiased: bool = static()
 
     @property
-    def _df(self) -> Floats:
-        return self.df.reshape(self.df.shape + (1,) * (self.estimate.ndim - self.df.ndim))
+    def _parts(self) -> tuple[Any, Any, Any]:
+        """In NumPy where they can be: SciPy needs that anyway, and each eager JAX operation costs far more."""
+        parts: Any = (self.estimate, self.stderr, self.df)
+        estimate, stderr, df = parts if is_traced(parts) else map(np.asarray, parts)
+        return estimate, stderr, df.reshape(df.shape + (1,) * (estimate.ndim - df.ndim))
 
     @property
     def t(self) -> Floats | None:
+        estimate, stderr, _ = self._parts
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.estimate / self.stderr if self.unbiased else None
+            return estimate / stderr if self.unbiased else None
 
     @property
     def p(self) -> Floats | None:
         t = self.t
-        return None if t is None else f_tail(t * t, 1, self._df)
+        return None if t is None else f_tail(t * t, 1, self._parts[2])
 
     @property
     def confint(self) -> Floats:
         """Lower and upper limits, along a last axis."""
-        reach = t_critical(self._df, self.level) * self.stderr
-        return self.estimate[..., None] + reach[..., None] * np.array([-1, 1], self.stderr.dtype)
+        estimate, stderr, df = self._parts
+        with np.errstate(invalid="ignore"):
+            reach = t_critical(df, self.level) * stderr
+        return estimate[..., None] + reach[..., None] * np.array([-1, 1], stderr.dtype)
 
 
 class FTest(NamedTuple):
