@@ -101,6 +101,7 @@ def test_at_lam_zero(rng, shape):
         assert_close(actual, expected, 1e-8)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("lam", [0.0, 2.0])
 def test_risk_in_lam_alone(rng, lam):
     X, beta = table(rng, 9, 4)[0], rng.normal(size=4)
@@ -115,6 +116,7 @@ def test_risk_in_lam_alone(rng, lam):
         )
 
 
+@pytest.mark.thorough
 def test_a_lam_derivative_can_be_differentiated_in_x(rng):
     X, beta = table(rng, 9, 3)[0], rng.normal(size=3)
 
@@ -143,6 +145,7 @@ def test_float32_layer_with_dead_and_twin_units_and_a_small_lam(rng, shape):
     assert_close(ours[1], exact[1], 1e-4)
 
 
+@pytest.mark.thorough
 def test_per_target_penalties_and_compressed_data(rng):
     X, Y = table(rng, 9, 3, targets=2)
 

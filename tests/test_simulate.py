@@ -122,6 +122,7 @@ def test_a_replicate_depends_on_nothing_else(compilations):
     assert_close(crossed.at(sigma=2, cov=AR1(0.5)).estimates["ols"], alone.estimates["ols"])
 
 
+@pytest.mark.thorough
 def test_doubtful_replicates_are_solved_with_care_and_infinite_mse_is_announced():
     study = simulate(jr.LinearModel(BETA, n=5, cov=AR1(0.999)), {"ols": jr.OLS()}, 500)
     worst = abs(study.estimates["ols"]).max(1).argmax()
@@ -178,6 +179,7 @@ def numbers(study):
     ]
 
 
+@pytest.mark.thorough
 def test_summaries_alone_give_the_same_tables_in_bounded_memory():
     kept, summarised = (simulate(keep=keep) for keep in (True, False))
     assert_close(numbers(summarised), numbers(kept), 1e-9)

@@ -76,6 +76,7 @@ def test_folds_equal_refitting(problem):
 jitted_error = jax.jit(jr.cv_error)
 
 
+@pytest.mark.thorough
 @given(problems(shapes=((10, 3), (6, 7))))
 def test_compiled_routes_agree_with_the_host(problem):
     X, y, weights, lam, _ = problem
@@ -142,6 +143,7 @@ def test_standard_errors_and_many_targets(rng):
         assert_close(jr.cv_error(jr.Ridge(jr.PerTarget([0.1, 2.0])), X, Y, cv=cv), curve.error.diagonal())
 
 
+@pytest.mark.thorough
 def test_many_blocks_and_many_groups(rng):
     X, y = table(rng, 30_000, 40)
     X[:, 0] = np.arange(30_000) == 7

@@ -116,6 +116,7 @@ def test_history(data):
     assert result.history.gradient[-1] <= 1e-9
 
 
+@pytest.mark.thorough
 def test_derivatives_are_implicit_and_nan_without_convergence(data):
     def gradient(estimator):
         return jax.jit(jax.grad(lambda lam, X: jr.fit(estimator(lam), X, data[1]).coef.sum(), (0, 1)))(2.0, data[0])

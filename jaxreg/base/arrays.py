@@ -23,9 +23,9 @@ def matmul(left: Any, right: Any) -> Any:
     """The only product in jaxreg: a GPU would otherwise multiply float32 with three digits."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return left @ right
-    # float64 is exact everywhere, and asking for it makes JAX 0.12 ten times slower on a CPU.
-    exact = jnp.result_type(left, right) == np.float64
-    return jnp.matmul(left, right, precision=None if exact else jax.lax.Precision.HIGHEST)
+    # float64 is exact anyway, and asking for it makes a large matrix times a vector ten times slower in JAX 0.12.
+    plain = min(left.ndim, right.ndim) == 1 and max(left.size, right.size) > 2**12 and left.dtype == np.float64
+    return jnp.matmul(left, right, precision=None if plain else jax.lax.Precision.HIGHEST)
 
 
 def frozen(tree: Any) -> Any:
