@@ -146,6 +146,13 @@ def as_covariance(cov: ArrayLike, size: int, dtype: np.dtype) -> Floats:
     return matrix
 
 
+def as_contrast(contrast: ArrayLike, columns: int, dtype: np.dtype) -> Floats:
+    array = as_floats(contrast, "contrast", dtype)
+    if array.ndim not in (1, 2) or array.shape[-1] != columns:
+        raise ValueError(f"contrast must have shape ({columns},) or (q, {columns}), but has shape {array.shape}.")
+    return array
+
+
 def as_level(level: Any) -> float:
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but is {level!r}.")

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from jaxreg.base.arrays import column_norms, epsilon, matmul, namespace, reciprocal, sum_squares, with_entry
+from jaxreg.base.branches import either, repeat_while
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn, Scalar
-from jaxreg.base.tracing import either, repeat_while
 from jaxreg.core.problem import Problem
 
 

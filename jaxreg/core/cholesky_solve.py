@@ -21,9 +21,9 @@ from jaxreg.base.arrays import (
     tolerance,
     unit_diagonal,
 )
+from jaxreg.base.branches import either
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerResponse, Scalar, Square
-from jaxreg.base.tracing import either
 from jaxreg.core.problem import Problem
 
 

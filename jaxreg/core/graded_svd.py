@@ -21,8 +21,8 @@ from jaxreg.base.arrays import (
     sum_squares,
     tolerance,
 )
+from jaxreg.base.branches import unless
 from jaxreg.base.shapes import Floats, PerColumn
-from jaxreg.base.tracing import unless
 
 
 def graded_svd(rows: Floats, noise: PerColumn, spread: PerColumn) -> tuple[Floats, Floats, Floats]:

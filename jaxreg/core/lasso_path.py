@@ -20,9 +20,9 @@ from jaxreg.base.arrays import (
     with_entry,
     with_rows,
 )
+from jaxreg.base.branches import either, repeat_while
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn, Scalar
-from jaxreg.base.tracing import either, repeat_while
 from jaxreg.core.active_set import ActiveSet, System, first_largest
 
 _TRIAL_STEPS = 0.5 ** np.arange(24)

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, matmul, namespace, reciprocal, sum_squares, tolerance, with_floats
+from jaxreg.base.branches import repeat_while
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Coefficients, Floats, PerColumn, PerResponse, Scalar, Square
-from jaxreg.base.tracing import has_float64, repeat_while
+from jaxreg.base.tracing import has_float64
 from jaxreg.core import exact
 from jaxreg.core.blocks import sum_over_blocks
 from jaxreg.core.compressed import Compressed

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.base.arrays import frozen, namespace
+from jaxreg.base.branches import unless
 from jaxreg.base.shapes import Flag, Floats
-from jaxreg.base.tracing import unless
 from jaxreg.core.cholesky_solve import Solution, solve_tall, solve_wide
 from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.core.equations import Basis, equations, residual_squares

@@ -22,9 +22,9 @@ from jaxreg.base.arrays import (
     tolerance,
     unit_diagonal,
 )
+from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn
-from jaxreg.base.tracing import unless
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.graded_svd import graded_svd
 from jaxreg.core.problem import Problem

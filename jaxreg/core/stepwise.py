@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, matmul, namespace, reciprocal, sum_squares, with_rows
+from jaxreg.base.branches import repeat_while
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, Scalar
-from jaxreg.base.tracing import repeat_while
 from jaxreg.core.active_set import ActiveSet, System, first_largest
 
 

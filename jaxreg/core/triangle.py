@@ -24,10 +24,10 @@ from jaxreg.base.arrays import (
     tolerance,
     unit_diagonal,
 )
+from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Coefficients, Flag, Floats, PerColumn, PerResponse, PerRow, Scalar, Square
-from jaxreg.base.tracing import unless
 from jaxreg.core.blocks import sum_over_blocks
 from jaxreg.core.compressed import Compressed, Conditioning, Mean
 from jaxreg.core.rank import clearly_independent, rounding_noise

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import epsilon, frozen, matmul, namespace, reciprocal, sum_squares
+from jaxreg.base.branches import repeat_while
 from jaxreg.base.inputs import as_setting
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, flag
-from jaxreg.base.tracing import host_or_compiled, known, repeat_while
+from jaxreg.base.tracing import host_or_compiled, known
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.derivatives import with_derivatives_of
 from jaxreg.core.equations import residual_squares

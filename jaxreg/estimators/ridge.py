@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import frozen, namespace
+from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats
 from jaxreg.base.status import Trouble, flag
-from jaxreg.base.tracing import host_or_compiled, unless
+from jaxreg.base.tracing import host_or_compiled
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.derivatives import with_derivatives_of

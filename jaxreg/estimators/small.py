@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import namespace
+from jaxreg.base.branches import without_fallbacks
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats
 from jaxreg.base.status import Status
-from jaxreg.base.tracing import on_host, to_jax, to_numpy, without_fallbacks
+from jaxreg.base.tracing import on_host, to_jax, to_numpy
 from jaxreg.core.refine import CHEAP_CELLS, refine
 from jaxreg.core.screened import Table, screened_ridge
 from jaxreg.estimators import penalties

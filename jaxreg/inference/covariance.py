@@ -17,10 +17,10 @@ from jaxreg.base.arrays import (
     safe_sqrt,
     sum_squares,
 )
+from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerColumn, PerRow, Scalar, Square
-from jaxreg.base.tracing import unless
 from jaxreg.core.blocks import map_blocks, sum_over_blocks
 from jaxreg.core.compressed import Mean
 from jaxreg.core.problem import Problem

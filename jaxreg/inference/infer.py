@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg.base.arrays import matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
+from jaxreg.base.branches import without_fallbacks
 from jaxreg.base.given import read_rows
 from jaxreg.base.inputs import as_level
 from jaxreg.base.labels import Labels
@@ -17,7 +18,7 @@ from jaxreg.base.rows import Rows
 from jaxreg.base.schema import NO_SCHEMA
 from jaxreg.base.shapes import ArrayLike, Floats, PerRow, Square
 from jaxreg.base.status import Status, Trouble, flag
-from jaxreg.base.tracing import broadcasting, host_or_compiled, on_host, to_jax, without_fallbacks
+from jaxreg.base.tracing import broadcasting, host_or_compiled, on_host, to_jax
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.refine import is_cheap
 from jaxreg.core.whitening import whitening

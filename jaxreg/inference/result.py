@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.base.arrays import cholesky, epsilon, invert_triangle, matmul, namespace, poison, sum_squares, unit_diagonal
-from jaxreg.base.inputs import as_floats, as_level
+from jaxreg.base.inputs import as_contrast, as_floats, as_level
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import as_design, as_weights
@@ -150,10 +150,7 @@ class Inference:
 
     def _contrasts(self, contrast: ArrayLike) -> Floats:
         self._require_one_fit()
-        array, columns = as_floats(contrast, "contrast", self.sigma.dtype), len(self.fit.coef)
-        if array.ndim not in (1, 2) or array.shape[-1] != columns:
-            raise ValueError(f"contrast must have shape ({columns},) or (q, {columns}), but has shape {array.shape}.")
-        return array
+        return as_contrast(contrast, len(self.fit.coef), self.sigma.dtype)
 
     @broadcasting
     def contrast(self, contrast: ArrayLike) -> Estimates:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg.base.arrays import matmul, namespace, reciprocal, sum_squares, with_entry
+from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerRow, Scalar
-from jaxreg.base.tracing import unless
 from jaxreg.core.blocks import map_blocks, sum_over_blocks
 from jaxreg.core.compress import row_weights, unrotate
 from jaxreg.core.compressed import Compressed, Mean

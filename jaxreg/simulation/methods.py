@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.base.arrays import matmul, poison, sum_squares
+from jaxreg.base.branches import skipping_fallbacks
 from jaxreg.base.inputs import as_numbers
 from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Count, Floats
-from jaxreg.base.tracing import skipping_fallbacks
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.screened import Table, screened_ridge, unit_variances_of
 from jaxreg.core.spectrum import factorise

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.base.arrays import matmul, namespace
-from jaxreg.base.inputs import as_floats, as_matrix, as_nonnegative, cast, working_dtype
+from jaxreg.base.inputs import as_contrast, as_floats, as_matrix, as_nonnegative, cast, working_dtype
 from jaxreg.base.record import record, static
 from jaxreg.base.rows import Rows, as_design, as_named_design, as_weights
 from jaxreg.base.shapes import ArrayLike, Coefficients, Floats
@@ -75,7 +75,8 @@ def as_question(
     data = compress_checked(Rows(design, beyond_beta(mean, design, "mean"), weights, single))
     zero: Any = np.zeros((), dtype)
     if at is None:
-        return Question(data, beta, sigma, _as_contrast(contrast, p, dtype), zero, zero, predicts=False)
+        combinations = None if contrast is None else as_contrast(contrast, p, dtype).reshape(-1, p)
+        return Question(data, beta, sigma, combinations, zero, zero, predicts=False)
 
     new = as_floats(as_design(at, "at", schema), "at", dtype)
     if new.shape[1] != p:
@@ -102,12 +103,3 @@ def _per_target(array: Floats, name: str, targets: int) -> Floats:
     if array.shape not in ((), (targets,)):
         raise ValueError(f"{name} must be a number, or one per target ({targets}), but has shape {array.shape}.")
     return array
-
-
-def _as_contrast(contrast: ArrayLike, columns: int, dtype: np.dtype) -> Floats | None:
-    if contrast is None:
-        return None
-    array = as_floats(contrast, "contrast", dtype)
-    if array.ndim not in (1, 2) or array.shape[-1] != columns:
-        raise ValueError(f"contrast must have shape ({columns},) or (q, {columns}), but has shape {array.shape}.")
-    return array.reshape(-1, columns)

@@ -1,22 +1,13 @@
-"""scikit-learn's `LinearRegression`, `Ridge` and `RidgeCV`, fitted by jaxreg.
-
-They inherit scikit-learn's constructors, so the parameters and their defaults are those of the installed version.
-
->>> Ridge(alpha=1.0).fit([[0], [1], [2], [3]], [1, 3, 2, 6]).intercept_.round(3).tolist()
-1.25
-"""
+"""The three classes."""
 
 import numbers
-from dataclasses import replace
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 import jaxreg as jr
 from jaxreg.base.extras import needing
 from jaxreg.base.inputs import as_nonnegative, require_finite
-from jaxreg.base.record import record, static
 from jaxreg.base.results import Fit
 from jaxreg.base.rows import Rows, as_rows
 from jaxreg.base.status import Status, Trouble
@@ -27,11 +18,9 @@ from jaxreg.estimators.contract import Data, compressed
 from jaxreg.estimators.fitting import report
 from jaxreg.estimators.ridge import fit_compressed
 from jaxreg.estimators.small import fit_if_small
-from jaxreg.selection.criterion import errors
-from jaxreg.selection.folds import in_pieces
-from jaxreg.selection.schemes import Split
 from jaxreg.selection.shortcuts import criterion_for
 from jaxreg.selection.validation import loo_predictions, whole_fit
+from jaxreg.sklearn.scores import scores_from_errors
 
 with needing("sklearn"):
     from sklearn import get_config, linear_model
@@ -41,16 +30,9 @@ with needing("sklearn"):
     from sklearn.utils.metadata_routing import process_routing
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _DEFAULT_TOL = 1e-6
-# The scores that follow from a fold's mean squared error and the variance of its targets.
-_FOLD_SCORES = {
-    "r2": lambda error, variance: 1 - error / variance,
-    "neg_mean_squared_error": lambda error, _: -error,
-    "neg_root_mean_squared_error": lambda error, _: -np.sqrt(error),
-}
 
 
 def _is_plain(X: Any) -> bool:
@@ -271,7 +253,7 @@ class RidgeCV(_Wrapper, linear_model.RidgeCV):
             ridge.set_fit_request(sample_weight=True)
         else:
             cv = list(cv.split(rows.X, y, params.pop("groups", None)))
-            scores = _scores_from_errors(self._ridge(1.0).checked(rows), rows, cv, alphas, self.scoring or "r2")
+            scores = scores_from_errors(self._ridge(1.0).checked(rows), rows, cv, alphas, self.scoring or "r2")
             if scores is not None:
                 return scores
         rows.require_finite()
@@ -284,60 +266,3 @@ class _Echo(RegressorMixin, BaseEstimator):
 
     def predict(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
-
-
-@record
-class _Folds(Split):
-    fold_of_row: Any
-    count: int = static()
-
-    def folds(self, rows: Rows) -> tuple[Any, int]:
-        return self.fold_of_row, self.count
-
-
-def _scores_from_errors(
-    ridge: jr.Ridge, rows: Rows, splits: list[Any], alphas: Any, scoring: Any
-) -> tuple[np.ndarray, Data] | None:
-    """Mean scores with one factorisation a fold. None for other scores, and for folds where one is undefined."""
-    if not isinstance(scoring, str) or scoring not in _FOLD_SCORES or not splits:
-        return None
-    weights, indices = row_weights(rows), np.arange(len(rows.y))
-    splits = [(indices[np.asarray(train)], indices[np.asarray(test)]) for train, test in splits]
-    variances = []
-    for train, test in splits:
-        y, held = rows.y[test], weights[test]
-        if not (weights[train].any() and held.any() and np.isfinite(y).all() and np.ptp(y[held > 0], axis=0).all()):
-            return None
-        variances.append(held @ (y - held @ y / held.sum()) ** 2 / held.sum())
-
-    fold_of_row = _as_partition(splits, len(indices))
-    data: Data = rows
-    if fold_of_row is not None:
-        data = in_pieces(ridge, _Folds(fold_of_row, len(splits)), rows)
-        by_fold = _fold_errors(ridge, data, _Folds(fold_of_row, len(splits)), alphas)
-    else:
-        by_fold = []
-        for train, test in splits:
-            both = jax.tree.map(lambda leaf, chosen=(train, test): leaf[np.concatenate(chosen)], rows)
-            by_fold += _fold_errors(ridge, both, _Folds(np.repeat([-1, 0], [len(train), len(test)]), 1), alphas)
-    return _FOLD_SCORES[scoring](np.array(by_fold), np.array(variances)[:, None]).mean((0, 2)), data
-
-
-def _as_partition(splits: list[Any], rows: int) -> np.ndarray | None:
-    """Each row's fold, if none is held out twice and every fold trains on exactly the other rows."""
-    fold_of_row = np.full(rows, -1)
-    for fold, (train, test) in enumerate(splits):
-        covered = np.zeros(rows, bool)
-        covered[train] = covered[test] = True
-        if len(train) + len(test) != rows or not covered.all() or (fold_of_row[test] >= 0).any():
-            return None
-        fold_of_row[test] = fold
-    # jaxreg merges each fold's training data from the other folds, so a row in none would be lost.
-    return fold_of_row if (fold_of_row >= 0).all() else None
-
-
-def _fold_errors(ridge: jr.Ridge, data: Data, folds: _Folds, alphas: np.ndarray) -> list[Any]:
-    """For each fold, its mean squared error by alpha and target."""
-    criterion, lams = criterion_for(ridge, folds, data, None), alphas.astype(data.dtype)[:, None]
-    each = (jax.tree.map(lambda leaf, at=at: leaf[at : at + 1], criterion.folds) for at in range(folds.count))
-    return [errors(replace(criterion, folds=fold), lams)[0] for fold in each]
