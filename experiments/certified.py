@@ -1,6 +1,6 @@
 """Correct digits on NIST's certified least-squares problems: `python -m experiments.certified FOLDER`.
 
-The folder holds NAME.csv and certified.json, as in the `nist` folder of `JAXREG_REFERENCE`.
+The folder holds NAME.csv, certified.json and peer_digits.json, as in the `nist` folder of `JAXREG_REFERENCE`.
 """
 
 import json

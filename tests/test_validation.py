@@ -8,6 +8,7 @@ from oracles import B, W, assert_close, exact_ridge, table, textbook_ridge
 
 import jaxreg as jr
 from jaxreg.base import progress
+from jaxreg.selection import fold_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:a row has leverage 1")
 
@@ -141,6 +142,16 @@ def test_standard_errors_and_many_targets(rng):
             [curve.error[1, 1], curve.std_error[1, 1]], [losses.mean(), by_fold.std() / labels.max() ** 0.5], 1e-9
         )
         assert_close(jr.cv_error(jr.Ridge(jr.PerTarget([0.1, 2.0])), X, Y, cv=cv), curve.error.diagonal())
+
+
+@pytest.mark.parametrize("shape", [(12, 3), (6, 9)])
+def test_more_targets_than_rows_with_the_grid_shared_among_threads(rng, monkeypatch, shape):
+    X, Y = table(rng, *shape, targets=14)
+    labels, grid = np.arange(len(X)) % 3, np.logspace(-2, 2, 17)
+    monkeypatch.setattr(fold_error, "CHUNK_CELLS", 100)
+    curve = jr.cv_curve(jr.Ridge(), X, Y, cv=jr.ByGroup(labels), grid=grid)
+    refits = [refit_predictions(X, Y[:, -1], lam, labels, np.ones(len(X))) for lam in grid]
+    assert_close(curve.error[:, -1], ((np.array(refits) - Y[:, -1]) ** 2).mean(1), 1e-9)
 
 
 @pytest.mark.thorough

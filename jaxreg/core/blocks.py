@@ -1,5 +1,6 @@
 """Passes over the rows in blocks, so that no temporary is the size of X."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -92,13 +93,19 @@ def map_blocks(kernel: Callable[[Any], T], rows: Any) -> T:
     return jax.lax.map(one_row, rows, batch_size=length)
 
 
-def map_leading(function: Callable[[Any], T], stacked: Any, label: str) -> T:
-    """`lax.map`, or on the host a loop that shows its progress when it is long."""
+def map_leading(function: Callable[[Any], T], stacked: Any, label: str, threaded: bool = False) -> T:
+    """`lax.map`, or on the host a loop that shows its progress when it is long. Only pure NumPy may be `threaded`."""
     first = jax.tree.leaves(stacked)[0]
     if not isinstance(first, np.ndarray):
         return jax.lax.map(function, stacked)
-    entries = with_progress(range(len(first)), label)
-    return stack([function(jax.tree.map(itemgetter(index), stacked)) for index in entries])
+
+    def share(indices: range) -> dict[int, T]:
+        shown = with_progress(indices, label) if 0 in indices else indices
+        return {index: function(jax.tree.map(itemgetter(index), stacked)) for index in shown}
+
+    entries = range(len(first))
+    results = ChainMap(*in_threads(share, entries)) if threaded else share(entries)
+    return stack([results[index] for index in entries])
 
 
 def stack(trees: list[T]) -> T:
@@ -108,12 +115,12 @@ def stack(trees: list[T]) -> T:
     return jax.tree.map(join, *trees)
 
 
-def map_in_chunks(function: Callable[[Any], T], values: Any, size: int) -> T:
+def map_in_chunks(function: Callable[[Any], T], values: Any, size: int, threaded: bool = False) -> T:
     """`function(values)` for a function that treats rows separately, `size` rows at a time."""
     if size >= len(values):
         return function(values)
     chunks = -(-len(values) // size)
     size = -(-len(values) // chunks)
     padded = values[np.minimum(np.arange(chunks * size), len(values) - 1)].reshape(chunks, size, *values.shape[1:])
-    results = map_leading(function, padded, "values of lam")
+    results = map_leading(function, padded, "values of lam", threaded)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[: len(values)], results)

@@ -63,15 +63,20 @@ class FoldError(Criterion):
 
     def spectral(self, lams: Floats, pooled: bool) -> Errors:
         def one_fold(fold: _Fold) -> Floats:
-            coordinates = matmul(fold.spectrum.left.T, fold.train.targets)[:, None]
+            coordinates, turned = matmul(fold.spectrum.left.T, fold.train.targets), fold.turned
 
             def some_lams(lams: Floats) -> Floats:
-                shrunk = by_setting(fold.spectrum.gain(lams), lams) * coordinates
-                misses = matmul(fold.turned, shrunk.reshape(len(shrunk), -1)).reshape(-1, *shrunk.shape[1:])
+                gain = by_setting(fold.spectrum.gain(lams), lams)
+                # A gain that the targets share goes on whichever factor is smaller.
+                if lams.shape[1] == 1 and coordinates.shape[1] > len(turned):
+                    misses = matmul((turned[:, None] * gain[..., 0].T).reshape(-1, len(gain)), coordinates)
+                else:
+                    misses = matmul(turned, (gain * coordinates[:, None]).reshape(len(gain), -1))
+                misses = misses.reshape(len(turned), len(lams), -1)
                 misses -= fold.held.targets[:, None]
                 return sum_squares(misses) + fold.held.residual
 
-            return map_in_chunks(some_lams, lams, max(1, CHUNK_CELLS // coordinates.size))
+            return map_in_chunks(some_lams, lams, max(1, CHUNK_CELLS // coordinates.size), threaded=True)
 
         return summarise_folds(map_leading(one_fold, self.folds, "folds"), self.folds.weight, pooled)
 

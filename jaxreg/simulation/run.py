@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from jaxreg.base import progress
 from jaxreg.base.inputs import as_count, as_key, as_level
@@ -115,9 +114,7 @@ def _truth(truth: np.ndarray, shapes: engine.Outcomes) -> np.ndarray:
 def _run(plan: list[Results], folder: Path | None) -> None:
     total = sum(results.runner.replicates for results in plan)
     quiet: dict[str, Any] = {"disable": True} if jax.process_index() else {}
-    with tqdm(
-        total=total, desc="replicates", unit_scale=True, delay=progress.DELAY_SECONDS, leave=False, **quiet
-    ) as bar:
+    with progress.bar("replicates", total=total, unit_scale=True, delay=progress.DELAY_SECONDS, **quiet) as bar:
         for number, results in enumerate(plan):
             saver = None if folder is None else Checkpoint(folder, number, results)
             bar.update(results.done)
