@@ -7,6 +7,7 @@ import sys
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxreg as jr
@@ -337,3 +338,21 @@ def test_a_file_read_in_parallel_keeps_its_order(run, fit, monkeypatch, ending):
     text = lines("x,filler,price", *(f"{row},{'a' * 200},1" for row in range(300_000))) + ending
     predictions = np.array(run("predict", "model", "data.csv", text=text).out.split()[1:], float)
     np.testing.assert_allclose(predictions, np.arange(300_000), atol=1e-6)
+
+
+def test_a_table_as_r_writes_it_gives_the_clean_result(run):
+    rows = [f'"{number}" ' + row.replace(",", " ") for number, row in enumerate(ROWS, 1)]
+    arguments = ("fit", "data.csv", "--target", "price", "--json")
+    written = run(*arguments, text=lines('"size" "age" "region" "price"', *rows))
+    assert json.loads(written.out) == json.loads(run(*arguments, text=CLEAN).out)
+
+
+def test_parquet_from_pandas_keeps_its_categories_and_its_index_out(run):
+    zone = np.unique(REGION, return_inverse=True)[1]
+    for levels in zone, zone.astype(str):
+        frame = pd.DataFrame({"size": SIZE, "age": AGE, "zone": pd.Categorical(levels), "price": PRICE})
+        frame.set_index(pd.Index(RNG.permutation(30), name="id")).to_parquet("data.parquet")
+        found = json.loads(run("fit", "data.parquet", "--target", "price", "--json", "--save", "model").out)
+        assert list(found["coefficients"]) == ["size", "age", "zone=1", "zone=2"]
+        np.testing.assert_allclose(list(found["coefficients"].values()), jr.fit(RIDGE, X, PRICE).coef, 1e-9)
+        assert len(run("predict", "model", "data.parquet").out.splitlines()) == 31

@@ -139,3 +139,65 @@ def test_names_reach_designs_and_studies(rng):
     study = jr.simulate(jax.random.key(0), jr.LinearModel(np.ones(5), X=frame), {"ols": jr.OLS()}, replicates=8)
     assert tuple(record["term"] for record in study.performance("bias").records) == NAMES
     assert_close(study.risk("ols", at=frame.iloc[:, ::-1]).mse, study.risk("ols", at=X).mse)
+
+
+@pytest.mark.parametrize("level", ["a", "c"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n", [30, 20_000])
+def test_a_level_of_only_dropped_rows_is_no_term(rng, level, intercept, n):
+    frame, _, y = mixed(rng, n)
+    kept, ridge = np.asarray(frame.site != level), jr.Ridge(3.0, intercept=intercept)
+    expected = jr.fit(ridge, frame[kept], y[kept])
+    for fit in jr.fit(ridge, frame, y, weights=kept), jr.fit(ridge, frame, np.where(kept, y, np.nan), missing="drop"):
+        assert fit.names == expected.names
+        assert_close(fit.coef, expected.coef, 1e-10)
+        with pytest.raises(ValueError, match="has not seen"):
+            jr.predict(fit, frame)
+
+
+@pytest.mark.parametrize("n", [4, 6, 30])
+def test_compressed_parts_with_different_levels_present_fit_as_the_whole(rng, n):
+    frame, _, y = mixed(rng, n)
+    frame["site"] = frame.site.cat.set_categories(["before", "a", "unused", "b", "c"])
+    parts = [(frame[rows], y[rows], None, np.arange(n)[rows] % 2) for rows in (frame.site == "c", frame.site != "c")]
+    merged = jr.merge(*(jr.compress(X, y, folds=folds) for X, y, _, folds in parts))
+    expected, error = jr.fit(jr.Ridge(), frame, y), jr.cv_error(jr.Ridge(), frame, y, cv=jr.ByGroup(np.arange(n) % 2))
+    for data in merged, jr.compress(iter(parts)):
+        for fit in jr.fit(jr.Ridge(), data), jax.jit(jr.fit)(jr.Ridge(), data):
+            assert fit.names == expected.names
+            assert_close(fit.coef, expected.coef, 1e-10)
+        assert_close(jr.cv_error(jr.Ridge(), data), error, 1e-10)
+
+
+def test_labelled_arguments_in_another_order_are_refused(rng):
+    X, y = pd.DataFrame(rng.normal(size=(12, 3)), columns=list("abc")), rng.normal(size=12)
+    labels, slopes = pd.Series(np.arange(12) // 4), pd.Series([1.0, 2.0, 3.0], list("abc"))
+    calls = [
+        (labels, lambda given: jr.cv_error(jr.Ridge(), X, y, cv=jr.ByGroup(given))),
+        (labels, lambda given: jr.fit(jr.Tuned(jr.Ridge(), jr.Holdout(given > 1)), X, y).coef),
+        (labels, lambda given: jr.infer(jr.OLS(), X, y, clusters=given).sigma),
+        (labels, lambda given: jr.compress(X, y, folds=given).pieces[0].residual),
+        (slopes, lambda given: jr.risk(jr.Ridge(), X, given, 1.0).mse),
+        (slopes, lambda given: jr.risk(jr.Ridge(), X, [1, 1, 1], 1.0, contrast=given).mse),
+        (slopes, lambda given: jr.fit(jr.Ridge(jr.PerFeature(given)), X, y).coef),
+    ]
+    for series, call in calls:
+        assert_close(call(series), call(series.to_numpy()), 1e-12)
+        with pytest.raises(ValueError, match="different order"):
+            call(series[::-1])
+
+
+def test_predict_refuses_a_column_of_another_name(rng):
+    frame, _, y = mixed(rng)
+    fit = jr.fit(jr.OLS(), frame.dose, y)
+    assert_close(jr.predict(fit, frame.dose.rename(None)), jr.predict(fit, frame), 1e-12)
+    with pytest.raises(ValueError, match="lacks columns that the fit needs: 'dose'"):
+        jr.predict(fit, frame.visits)
+
+
+def test_an_arrow_dictionary_inside_pandas_is_a_category(rng):
+    frame, X, y = mixed(rng)
+    backed = pa.table(frame.to_dict("series")).to_pandas(types_mapper=pd.ArrowDtype)
+    fit = jr.fit(jr.Ridge(), backed, y)
+    assert fit.names == NAMES
+    assert_close(jr.predict(fit, backed), jr.predict(jr.fit(jr.Ridge(), X, y), X), 1e-10)

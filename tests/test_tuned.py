@@ -179,3 +179,14 @@ def test_a_constant_target_keeps_the_shared_lam(rng):
 def test_free_lams_have_no_one_standard_error_rule(rng):
     with pytest.raises(ValueError, match="order of shrinkage"):
         jr.fit(jr.Tuned(TWO_GROUPS, rule="1se"), *table(rng, 30, 4))
+
+
+@pytest.mark.parametrize(("signal", "units"), [(10, 1), (1e3, 1), (1, 1e3)])
+def test_a_useless_group_is_shrunk_where_the_error_is_flat_at_the_shared_lam(rng, signal, units):
+    groups = np.arange(80) // 20 > 0
+    X = rng.normal(size=(200, 80)) + 0.5 * rng.normal(size=(200, 1))
+    Y = signal * X[:, :20] @ rng.normal(size=(20, 12)) + rng.normal(size=(200, 12))
+    X[:, 20:] *= units
+    tuned = jr.Tuned(jr.Ridge(jr.PerGroup([1, 1], groups.astype(int))), jr.KFold(5), per_target=True)
+    useless, unshrunk = (fit.coef[20:] for fit in (jr.fit(tuned, X, Y), jr.fit(jr.OLS(), X, Y)))
+    assert ((useless**2).sum(0) < 0.25 * (unshrunk**2).sum(0)).all()

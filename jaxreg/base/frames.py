@@ -97,12 +97,12 @@ def _declared(series: Any, every_level: bool) -> tuple[str, ...] | None:
     seen = set(map(_level, _distinct(series)))
     if series.dtype == nw.Categorical and series.implementation.is_polars():
         return tuple(sorted(seen))
-    if series.implementation.is_pandas_like():
+    if hasattr(series.to_native(), "cat") and series.implementation.is_pandas_like():
         declared = series.to_native().cat.categories.tolist()
     elif series.dtype == nw.Enum:
         declared = series.dtype.categories
     else:
-        declared = series.to_native().combine_chunks().dictionary.to_pylist()
+        declared = sys.modules["pyarrow"].chunked_array(series.to_arrow()).combine_chunks().dictionary.to_pylist()
     return tuple(level for level in dict.fromkeys(map(_level, declared)) if every_level or level in seen)
 
 
@@ -179,7 +179,7 @@ def read_frame(
     elif hasattr(opened, "columns"):
         by_name = {str(series.name): series for series in opened.iter_columns()}
     else:
-        by_name = {wanted[0] if wanted and len(wanted) == 1 else str(opened.name or ""): opened}
+        by_name = {str(opened.name or (wanted[0] if wanted and len(wanted) == 1 else "")): opened}
     if absent := [column for column in wanted or () if column not in by_name]:
         raise ValueError(f"{name} lacks columns that the fit needs: {listed(absent)}. It has {listed(by_name)}.")
 
@@ -203,14 +203,3 @@ def read_frame(
     narrow = bool(dtypes) and all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
     matrix = _matrix(columns, narrow, schema.names, len(opened))
     return matrix if hasattr(opened, "columns") or categories else matrix[:, 0], schema
-
-
-def require_aligned(X: Any, other: Any, name: str) -> None:
-    """Rows pair up by position. pandas users expect them to pair up by label, so the two must agree."""
-    if not (hasattr(X, "iloc") and hasattr(other, "iloc")) or X.index.equals(other.index):
-        return
-    if len(X) == len(other) and X.index.isin(other.index).all() and other.index.isin(X.index).all():
-        raise ValueError(
-            f"X and {name} have the same index in different orders. Align them, as with {name}.loc[X.index], or "
-            "pass arrays to pair the rows by position."
-        )

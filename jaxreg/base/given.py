@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned
 from jaxreg.base.arrays import poison
 from jaxreg.base.columns import Columns, dense
-from jaxreg.base.frames import is_frame, read_frame, require_aligned
+from jaxreg.base.frames import is_frame, read_frame
 from jaxreg.base.inputs import as_numbers, peek, require_finite
+from jaxreg.base.levels import unused_levels, without_levels
 from jaxreg.base.rows import NoRows, Rows, as_rows, read_design
 from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import ArrayLike, Floats
@@ -76,9 +78,16 @@ def read_rows(
         y, schema = dense(y), replace(schema, targets=targets.columns)
         if not drop:
             require_finite(y, "y", schema.targets)
-    if not drop:
-        return Given(as_rows(X, y, weights), schema)
+    given = _without_incomplete(X, y, weights, schema) if drop else Given(as_rows(X, y, weights), schema)
+    if every_level or given.data.weights is None or not (unused := unused_levels(given.data, schema)):
+        return given
+    schema, kept = without_levels(given.schema, unused)
+    rows = given.dense().data
+    rows.require_finite()
+    return given._replace(data=replace(rows, X=rows.X[:, kept]), schema=schema)
 
+
+def _without_incomplete(X: ArrayLike, y: ArrayLike, weights: ArrayLike, schema: Schema) -> Given:
     rows = as_rows(dense(X), y)
     weights = np.ones(len(rows.y), rows.dtype) if weights is None else as_numbers(weights, "weights")
     incomplete = incomplete_rows(rows.X, rows.y, *([weights] if weights.shape == (len(rows.y),) else []))

@@ -26,9 +26,13 @@ def numbered(labels: Any, name: str) -> tuple[np.ndarray, list[Any]]:
 class Labels(bytes):
     """Groups are numbered in order of appearance, and held as bytes so that JAX can hash them."""
 
+    source: Any = None  # A pandas column, kept so that its index can be checked against that of X.
+
     @classmethod
     def of(cls, labels: Any, name: str) -> Self:
-        return cls(numbered(labels, name)[0].tobytes())
+        made = cls(numbered(labels, name)[0].tobytes())
+        made.source = labels if hasattr(labels, "iloc") else None
+        return made
 
     @property
     def array(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jaxreg.base.frames import listed
 from jaxreg.cli.layout import folded
@@ -11,9 +11,13 @@ _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1")
 
 
 class Header:
-    def __init__(self, cells: Sequence[str]) -> None:
+    def __init__(self, cells: Sequence[str], indexes: Collection[str] = ()) -> None:
         self.names = [name or f"column{place + 1}" for place, name in enumerate(cells)]
-        self.indexes = [place for place, name in enumerate(cells) if _INDEX.fullmatch(name) and (name or not place)]
+        self.indexes = [
+            place
+            for place, name in enumerate(cells)
+            if name in indexes or (_INDEX.fullmatch(name) and (name or not place))
+        ]
         self.unnamed = [place for place, name in enumerate(cells) if place and not name]
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):

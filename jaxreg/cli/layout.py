@@ -26,11 +26,17 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
-def find_layout(lines: Sequence[str], anchors: Collection[str], separators: str) -> Layout:
+def find_layout(lines: Sequence[str], anchors: Collection[str], chosen_separator: str | None) -> Layout:
     """The header is the row with most of the `anchors`, and then the fullest."""
     wanted = set(map(folded, anchors))
-    candidates = [_best_header(lines, wanted, separator) for separator in separators]
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    candidates = [_best_header(lines, wanted, separator) for separator in chosen_separator or SEPARATORS]
+    merit, layout = max(candidates, key=lambda candidate: candidate[0])
+    # Spaces also stand inside names, so they separate only where nothing else does.
+    if chosen_separator is None and not merit[0] and len(layout.header) == 1:
+        spaced_merit, spaced = _best_header(lines, wanted, " ")
+        if spaced_merit[0] and spaced_merit[-1] == len(spaced.sample):
+            return spaced
+    return layout
 
 
 def _best_header(lines: Sequence[str], wanted: set[str], separator: str) -> tuple[tuple[int, ...], Layout]:

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import glob
+import json
 import re
 import shutil
 import tempfile
@@ -52,6 +53,8 @@ class Source:
     """An open file. `read` gives floats with NaN, or text with "" for a missing value."""
 
     header: list[str]
+    categories: Collection[str] = ()  # What the file itself declares.
+    indexes: Collection[str] = ()
 
     def __init__(self, path: Path, database: Any, options: argparse.Namespace) -> None:
         self.path, self.database = path, database
@@ -77,9 +80,18 @@ class Parquet(Source):
         self.table = f"read_parquet({_pattern(path)}, hive_partitioning=false)"
         described = database.execute(f"DESCRIBE FROM {self.table}").fetchall()
         self.header, self.types = [row[0] for row in described], [row[1] for row in described]
+        stored = database.execute(f"SELECT value FROM parquet_kv_metadata({_pattern(path)}) WHERE key = 'pandas'")
+        for (text,) in stored.fetchall():
+            frame = json.loads(text)
+            self.indexes = [name for name in frame["index_columns"] if isinstance(name, str)]
+            self.categories = [each["name"] for each in frame["columns"] if each["pandas_type"] == "categorical"]
 
     def read(self, as_text: Mapping[int, bool]) -> dict[int, np.ndarray]:
-        return self._fetch({place: self._column(place, text) for place, text in as_text.items()}, self.table)
+        columns = self._fetch({place: self._column(place, text) for place, text in as_text.items()}, self.table)
+        for place, column in columns.items():
+            if self.types[place] == "VARCHAR" and not as_text[place] and len(column) and all(map(str.isdigit, column)):
+                note(f"Column {self.header[place]!r} is numeric, though stored as text. For codes, use --category.")
+        return columns
 
     def _column(self, place: int, as_text: bool) -> str:
         column, kind = f"#{place + 1}", self.types[place]
@@ -103,7 +115,7 @@ class Delimited(Source):
             raise ValueError(f"{path} is empty.")
         if "\0" in "".join(lines):
             raise ValueError(f"{path} is not UTF-8 text. If it is text, name its encoding, as in --encoding utf-16-le.")
-        self.layout = find_layout(lines, anchors, options.separator or SEPARATORS)
+        self.layout = find_layout(lines, anchors, options.separator)
         self.header = self.layout.header
         if self.layout.titles:
             note(f"Skipped {counted(self.layout.titles, 'line')} above the header.")

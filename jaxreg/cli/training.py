@@ -42,11 +42,12 @@ class Training(NamedTuple):
 
 def read_training(options: argparse.Namespace) -> Training:
     with opened(options, [options.target]) as source:
-        header = Header(source.header)
+        header = Header(source.header, source.indexes)
         target = header.place(options.target)
         weights = None if options.weights is None else header.place(options.weights)
         declared = header.select(options.category)
         predictors = _predictors(header, options, [target] if weights is None else [target, weights], declared)
+        declared += [place for place in predictors if header.names[place] in source.categories]
         used = [*predictors, target, *([] if weights is None else [weights])]
         cells = source.read({place: place in declared for place in used})
     if not len(cells[target]):
@@ -84,7 +85,7 @@ def _predictors(header: Header, options: argparse.Namespace, others: list[int], 
     if not chosen:
         chosen = [place for place in range(len(header.names)) if place not in header.indexes or place in declared]
         for place in set(header.indexes).difference(excluded, others, declared):
-            note(f"Left out column {place + 1}, which has no name, as a row index.")
+            note(f"Left out column {place + 1} as a row index. --columns {header.names[place]!r} selects it.")
     # Looking each name up refuses one that two columns share.
     return [header.place(header.names[place]) for place in chosen if place not in (*excluded, *others)]
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import column_of, namespace
+from jaxreg.base.levels import Levels
 from jaxreg.base.record import record, static
 from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import Coefficients, Count, Flag, Floats, PerColumn, PerResponse, Scalar, Square
@@ -81,12 +82,13 @@ class Compressed:
     pieces: tuple["Compressed", ...] = ()  # One per fold, if `compress` was given folds.
     labels: tuple[Any, ...] = static(default=())  # Those folds' labels.
     schema: Schema = static(default=NO_SCHEMA)
+    unused: Levels = static(default=frozenset())  # They keep their columns until a fit, so that parts can merge.
 
     def bare(self) -> "Compressed":
         """Without folds and names, which kernels do not need and would compile anew for."""
-        return (
-            replace(self, pieces=(), labels=(), schema=NO_SCHEMA) if self.pieces or self.schema != NO_SCHEMA else self
-        )
+        if not self.pieces and self.schema == NO_SCHEMA:
+            return self
+        return replace(self, pieces=(), labels=(), schema=NO_SCHEMA, unused=frozenset())
 
     @property
     def wide(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -23,6 +24,16 @@ def merge_pieces(pieces: Sequence[Compressed]) -> Compressed:
     """Wide pieces stay wide for as long as they have no more rows than columns."""
     wide = all(piece.wide for piece in pieces) and sum(len(piece.rows) for piece in pieces) <= pieces[0].columns
     return pieces[0] if len(pieces) == 1 else (_merge_rows if wide else _merge_to_triangle)(list(pieces))
+
+
+def with_columns(data: Compressed, kept: np.ndarray) -> Compressed:
+    """The same data and folds, without names and with only these columns."""
+    rows, x_mean, spread = jax.tree.map(lambda leaf: leaf[..., kept], (data.rows, data.x_mean, data.spread))
+    changes = data.changes and Changes(data.changes.gram[kept][:, kept], data.changes.cross[kept])
+    narrow = replace(data.bare(), rows=rows, x_mean=x_mean, spread=spread, changes=changes, conditioning=None)
+    if not data.wide or len(rows) > len(kept):
+        narrow = _merge_to_triangle([narrow])
+    return replace(narrow, pieces=tuple(with_columns(piece, kept) for piece in data.pieces), labels=data.labels)
 
 
 def _between(pieces: list[Compressed]) -> Compressed:

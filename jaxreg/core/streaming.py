@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned
 from jaxreg.base.frames import is_frame
 from jaxreg.base.given import Given, read_rows
 from jaxreg.base.inputs import as_count, peek
 from jaxreg.base.labels import numbered
+from jaxreg.base.levels import Levels, unused_levels
 from jaxreg.base.rows import NoRows, Rows
 from jaxreg.base.schema import NO_SCHEMA, Schema
 from jaxreg.base.shapes import ArrayLike
@@ -51,8 +53,9 @@ def compress(
         if weights is not None or not isinstance(folds, int | None):
             raise ValueError("Weights and fold labels go in each batch, as (X, y, weights, folds).")
         return _compress_batches(X, folds, missing)
-    given = read_rows(X, y, weights, missing)
-    return _joined(_pieces(given, folds, 0), given.schema)
+    require_aligned(X, folds, "folds")
+    given = read_rows(X, y, weights, missing, every_level=True)
+    return _joined(_pieces(given, folds, 0), given.schema, unused_levels(given.data, given.schema))
 
 
 @broadcasting
@@ -68,7 +71,8 @@ def merge(a: Compressed, b: Compressed, *more: Compressed) -> Compressed:
         for label, piece in zip(part.labels or (None,), part.pieces or (part.bare(),), strict=True):
             by_label.setdefault(label, []).append(piece)
     schema = replace(a.schema, dropped=sum(part.schema.dropped for part in parts))
-    return _joined({label: merge_pieces(pieces) for label, pieces in by_label.items()}, schema)
+    unused = frozenset.intersection(*(part.unused for part in parts))
+    return _joined({label: merge_pieces(pieces) for label, pieces in by_label.items()}, schema, unused)
 
 
 def _require_alike(first: Compressed, first_schema: Schema, other: Compressed, schema: Schema, subject: str) -> None:
@@ -89,8 +93,8 @@ def _require_alike(first: Compressed, first_schema: Schema, other: Compressed, s
             raise ValueError(f"{subject} differ in their {trait}: {expected} and {found}.")
 
 
-def _joined(pieces: Pieces, schema: Schema) -> Compressed:
-    whole = replace(merge_pieces(list(pieces.values())), schema=schema)
+def _joined(pieces: Pieces, schema: Schema, unused: Levels) -> Compressed:
+    whole = replace(merge_pieces(list(pieces.values())), schema=schema, unused=unused)
     return whole if None in pieces else replace(whole, pieces=tuple(pieces.values()), labels=tuple(pieces))
 
 
@@ -125,11 +129,13 @@ def _compress_batches(batches: Iterable[Any], folds: int | None, missing: str) -
     """Pieces are merged as a tree, so that rounding error grows with the logarithm of their number."""
     trees: dict[Any, list[list[Compressed]]] = {}
     first, schema, rows_before, dropped = None, NO_SCHEMA, 0, 0
+    unused: Levels = frozenset()
     for number, batch in enumerate(batches):
         try:
             X, y, weights, labels = _unpacked(batch)
             if trees and (labels is None and folds is None) != (None in trees):
                 raise ValueError("The batches must all have folds, or none.")
+            require_aligned(X, labels, "folds")
             given = read_rows(X, y, weights, missing, like=schema, every_level=True)
             pieces = jax.block_until_ready(_pieces(given, folds if labels is None else labels, rows_before))
             if first is None:
@@ -140,6 +146,9 @@ def _compress_batches(batches: Iterable[Any], folds: int | None, missing: str) -
             continue
         except ValueError as error:
             raise ValueError(f"In batch {number} (counting from 0): {error}") from error
+        if unused or not trees:
+            absent = unused_levels(given.data, given.schema)
+            unused = unused & absent if trees else absent
         dropped += given.schema.dropped
         rows_before += sum(int(piece.count) for piece in pieces.values()) if folds else 0
         for label, piece in pieces.items():
@@ -147,7 +156,7 @@ def _compress_batches(batches: Iterable[Any], folds: int | None, missing: str) -
     if not trees:
         raise ValueError("The batches hold no rows to fit. An iterator can be used only once.")
     merged = {label: merge_pieces([piece for level in tree for piece in level]) for label, tree in trees.items()}
-    return _joined(merged, replace(schema, dropped=dropped))
+    return _joined(merged, replace(schema, dropped=dropped), unused)
 
 
 def _unpacked(batch: Any) -> list[Any]:

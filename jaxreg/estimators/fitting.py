@@ -1,16 +1,19 @@
 """`fit`, `path` and `predict`."""
 
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned, require_column_order
 from jaxreg.base.arrays import matmul
 from jaxreg.base.columns import dense
 from jaxreg.base.frames import is_frame, read_frame
 from jaxreg.base.given import Given, drops_missing, filled, incomplete_rows, read_rows
 from jaxreg.base.inputs import as_matrix, as_numbers, cast, peek, require_finite, working_dtype
+from jaxreg.base.labels import Labels
+from jaxreg.base.levels import without_levels
 from jaxreg.base.results import Fit, Trace
 from jaxreg.base.rows import Rows
 from jaxreg.base.schema import NO_SCHEMA, Schema
@@ -18,6 +21,7 @@ from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Status, Trouble, troubles, warn
 from jaxreg.base.tracing import broadcasting, host_or_compiled, is_traced, on_host, to_jax
 from jaxreg.core.compressed import Compressed
+from jaxreg.core.merge import with_columns
 from jaxreg.core.shards import compress_shards, row_axes
 from jaxreg.estimators.contract import Data, Estimator, require_estimator
 from jaxreg.estimators.small import fit_if_small
@@ -126,14 +130,36 @@ def _affine(X: Floats, coef: Floats, intercept: Floats, rank: Any) -> tuple[Floa
     return predictions[..., 0] if single else predictions, abs(predictions.sum()) < np.inf
 
 
-def as_given(estimator: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str) -> Given:
+def as_given(estimator: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str, cv: Any = None) -> Given:
     intercept = bool(getattr(estimator, "intercept", True))
-    if not isinstance(X, Compressed):
-        return read_rows(X, y, weights, missing, intercept=intercept)
+    if isinstance(X, Compressed):
+        given = _from_compressed(X, y, weights, intercept)
+    else:
+        given = read_rows(X, y, weights, missing, intercept=intercept)
+    if given.schema.columns:
+        _require_aligned_settings(estimator, X, given.schema)
+        _require_aligned_settings(cv, X, given.schema)
+    return given
+
+
+def _require_aligned_settings(owner: Any, X: ArrayLike, schema: Schema) -> None:
+    for field, value in getattr(owner, "__dict__", {}).items():
+        value = value.source if isinstance(value, Labels) else value
+        if is_dataclass(value):
+            _require_aligned_settings(value, X, schema)
+        elif hasattr(value, "iloc"):
+            require_aligned(X, value, f"{type(owner).__name__}.{field}")
+            require_column_order(schema.names, value, f"{type(owner).__name__}.{field}")
+
+
+def _from_compressed(X: Compressed, y: ArrayLike, weights: ArrayLike, intercept: bool) -> Given:
     if y is not None or weights is not None:
         raise ValueError("Compressed data already hold y and the weights: pass those to compress instead.")
     if X.schema.categories and not intercept:
         raise ValueError("Compressed categories leave their first level to the intercept, so the model needs one.")
+    if X.unused:
+        schema, kept = without_levels(X.schema, X.unused)
+        return Given(with_columns(X, kept), schema)
     return Given(replace(X, schema=NO_SCHEMA), X.schema)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.base.arrays import namespace
@@ -105,6 +106,13 @@ def column_factors(lam: Penalty) -> PerColumn | None:
     if isinstance(lam, PerGroup):
         return lam.values[np.asarray(lam.groups)]
     return lam.values if isinstance(lam, PerFeature) else None
+
+
+def sum_by_value(lam: PerFeature | PerGroup, terms: PerColumn) -> Floats:
+    """For each value of the penalty, the sum over the columns that it applies to."""
+    if isinstance(lam, PerFeature):
+        return terms
+    return jax.ops.segment_sum(terms, np.asarray(lam.groups), len(lam.values))
 
 
 def strength(lam: Penalty) -> Floats:

@@ -64,9 +64,10 @@ class BestSubset(Subset):
         values, most = None if sizes is None else peek(sizes), largest_size(rows, data.columns)
         sizes = super().checked_sizes(sizes, name, data)
         if values is not None and min(values.max(), rows) > most:
+            remedy = "a smaller size" if name == "size" else f"pass grid=range({most + 1})"
             raise ValueError(
                 f"Trying every subset of {values.max():g} among {data.columns} columns would take too long: the "
-                f"limit here is size {most}. Use Stepwise, or a smaller size or grid."
+                f"limit here is size {most}. Use Stepwise, or {remedy}."
             )
         return sizes
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned
 from jaxreg.base.arrays import matmul, namespace, poison, reciprocal, safe_sqrt, sum_squares
 from jaxreg.base.branches import without_fallbacks
-from jaxreg.base.given import read_rows
 from jaxreg.base.inputs import as_level
 from jaxreg.base.labels import Labels
 from jaxreg.base.record import record, static
@@ -24,7 +24,7 @@ from jaxreg.core.refine import is_cheap
 from jaxreg.core.whitening import whitening
 from jaxreg.estimators import penalties
 from jaxreg.estimators.contract import Estimator, require_estimator
-from jaxreg.estimators.fitting import report
+from jaxreg.estimators.fitting import as_given, report
 from jaxreg.estimators.generalised import GLS
 from jaxreg.estimators.ridge import OLS, Quadratic, Ridge, fit_compressed
 from jaxreg.inference import covariance as sandwich
@@ -65,7 +65,10 @@ def infer(
         level: Of the intervals.
         missing: As for `fit`. The values for a dropped row are NaN.
     """
-    named = read_rows(X, y, weights, missing, intercept=require_estimator(estimator).intercept).dense()
+    require_aligned(X, clusters, "clusters")
+    named = as_given(require_estimator(estimator), X, y, weights, missing).dense()
+    if not isinstance(named.data, Rows):
+        raise ValueError("infer needs the rows, which compressed data no longer have. Pass X and y.")
     rows = named.data
     if rows.responses > 1:
         raise ValueError(f"infer takes one target, but y has {rows.responses}. Map it over them with jax.vmap.")

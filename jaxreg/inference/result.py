@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.base.alignment import require_column_order
 from jaxreg.base.arrays import cholesky, epsilon, invert_triangle, matmul, namespace, poison, sum_squares, unit_diagonal
 from jaxreg.base.inputs import as_contrast, as_floats, as_level
 from jaxreg.base.record import record, static
@@ -150,6 +151,7 @@ class Inference:
 
     def _contrasts(self, contrast: ArrayLike) -> Floats:
         self._require_one_fit()
+        require_column_order(self.fit.names, contrast, "contrast", -1)
         return as_contrast(contrast, len(self.fit.coef), self.sigma.dtype)
 
     @broadcasting

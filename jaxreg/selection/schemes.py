@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.base.arrays import namespace
+from jaxreg.base.frames import is_frame
 from jaxreg.base.inputs import as_count, as_key, as_numbers, peek
 from jaxreg.base.labels import Labels
 from jaxreg.base.record import record, static
@@ -173,6 +174,8 @@ class Holdout(Split):
         super().checked(data)
         assert isinstance(data, Rows)
         mask = as_numbers(self.mask, "mask")
+        if is_frame(self.mask) and np.isin(mask, (0, 1)).all():  # A frame's booleans are read as numbers.
+            mask = mask == 1
         if mask.dtype != bool or mask.shape != (len(data.y),):
             raise ValueError(
                 f"Holdout needs a mask of {len(data.y)} booleans, one per row, but has {mask.dtype} of shape "

@@ -19,6 +19,7 @@ from jaxreg.base.tracing import eagerly_unless_traced, host_or_compiled, is_trac
 from jaxreg.core.blocks import map_leading, stack
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.derivatives import with_derivatives_of
+from jaxreg.core.problem import Problem
 from jaxreg.core.search import follow_minimum
 from jaxreg.core.solve import solve_with
 from jaxreg.estimators import penalties
@@ -26,6 +27,7 @@ from jaxreg.estimators.contract import Data, Estimator, compressed, require_esti
 from jaxreg.estimators.ridge import Ridge, fit_compressed
 from jaxreg.selection.choice import at_edge, best_index, refined_minimum, search_grid
 from jaxreg.selection.criterion import at_one_lam
+from jaxreg.selection.direct import Moments
 from jaxreg.selection.folds import in_pieces
 from jaxreg.selection.many_lams import free_lams
 from jaxreg.selection.refits import refit_errors
@@ -155,7 +157,7 @@ def _fit_ridge(tuned: Tuned, data: Data) -> Fit:
     strength, curve, code = _choose_strength(replace(tuned, cv=None), criterion, whole)
     rows = data if isinstance(data, Rows) else None
     if tuned.frees_lams:
-        fit = _fit_free_lams(tuned, criterion, whole[0], strength)
+        fit = _fit_free_lams(tuned, criterion, whole, strength)
     else:
         fit = _fit_at_strength(replace(tuned, cv=None), whole, rows, strength)
     return replace(fit, status=Status(fit.status.code | code), curve=curve)
@@ -213,15 +215,15 @@ def _each_target(tuned: Tuned, data: Compressed, fit_target: Any, on_this_host: 
     return replace(moved, rank=fits.rank.max(), status=Status(any_of(fits.status.code)))
 
 
-def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Floats) -> Fit:
+def _fit_free_lams(tuned: Tuned, criterion: Any, whole: Whole, strength: Floats) -> Fit:
     ridge: Any = tuned.estimator
     if tuned.rule == "1se":
         raise ValueError(
             "rule='1se' needs settings in order of shrinkage, and free PerGroup or PerFeature values have none. "
             "Tune them with rule='min'; then tune Ridge with those values, a grid of multiples and rule='1se'."
         )
-    eager = on_host((tuned, criterion))
-    criterion, strength = _with_moments(criterion), strength if eager else to_jax(strength)
+    eager, (data, problem, _) = on_host((tuned, criterion)), whole
+    (criterion, moments), strength = _with_moments(criterion, problem), strength if eager else to_jax(strength)
     data = data if eager else to_jax(data)
     # The error of a constant target is only rounding, which must not steer the descent.
     counts = data.count.astype(data.dtype) * ~(is_constant(frozen(data)) & tuned.intercept)
@@ -234,6 +236,7 @@ def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Flo
                 criterion,
                 ridge.lam,
                 shared,
+                moments,
                 counts.max() * data.responses if pooled else counts[target],
                 tuned.pull,
                 target,
@@ -246,14 +249,14 @@ def _fit_free_lams(tuned: Tuned, criterion: Any, data: Compressed, strength: Flo
     return _each_target(tuned, data, fit_target, eager) if tuned.per_target else fit_target(None)
 
 
-def _with_moments(criterion: Any) -> Any:
-    with eagerly_unless_traced(criterion):
-        return _compiled_moments(criterion)
+def _with_moments(criterion: Any, problem: Problem) -> Any:
+    with eagerly_unless_traced((criterion, problem)):
+        return _compiled_moments(criterion, problem)
 
 
 @jax.jit
-def _compiled_moments(criterion: Any) -> Any:
-    return criterion.with_moments()
+def _compiled_moments(criterion: Any, problem: Problem) -> Any:
+    return criterion.with_moments(), Moments.of(frozen(problem))
 
 
 def _fit_by_refits(tuned: Tuned, given: Data) -> Fit:

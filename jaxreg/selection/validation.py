@@ -101,7 +101,7 @@ def cv_predict(
 def _checked(
     estimator: Any, cv: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, missing: str
 ) -> tuple[Any, Scheme, Given]:
-    given = as_given(estimator, X, y, weights, missing).dense()
+    given = as_given(estimator, X, y, weights, missing, cv).dense()
     data = given.data
     if isinstance(cv, Evidence):
         raise ValueError("Evidence is a criterion for Tuned, not a held-out error.")

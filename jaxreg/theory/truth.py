@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned, require_column_order
 from jaxreg.base.arrays import matmul, namespace
 from jaxreg.base.inputs import as_contrast, as_floats, as_matrix, as_nonnegative, cast, working_dtype
 from jaxreg.base.record import record, static
@@ -48,6 +49,10 @@ def as_question(
     if mean_at is not None and at is None:
         raise ValueError("mean_at is the true mean at the rows of at, so it needs at.")
     design, schema = as_named_design(X, intercept=estimator.intercept)
+    require_column_order(schema.names, beta, "beta")
+    require_column_order(schema.names, contrast, "contrast", -1)
+    require_aligned(X, mean, "mean")
+    require_aligned(X, weights, "weights")
     (n, p), dtype = design.shape, working_dtype(X=(X, design))
     design, weights = cast(design, dtype), as_weights(weights, n, dtype)
 
