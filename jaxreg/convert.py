@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxreg.base.arrays import namespace, sum_squares
 from jaxreg.base.inputs import as_floats, as_nonnegative, as_numbers
-from jaxreg.base.rows import as_weights
+from jaxreg.base.rows import Rows, as_weights
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.tracing import known
-from jaxreg.core.streaming import compress
+from jaxreg.core.compress import compress_checked
 from jaxreg.estimators.constrained import ConstrainedRidge
-from jaxreg.estimators.fitting import fit
+from jaxreg.estimators.fitting import as_given, fit
 from jaxreg.estimators.ridge import Ridge
 
 Loss = Literal["mse", "half_mse", "rss", "half_rss"]
@@ -67,8 +67,10 @@ def to_bound(
 
     The options are `intercept` and `standardize`.
     """
-    data = compress(X, y, weights=weights) if y is not None else X
-    ridge = Ridge(lam, **options).checked(data)
+    ridge = Ridge(lam, **options)
+    data = as_given(ridge, X, y, weights, "error").dense().data
+    data = compress_checked(data) if isinstance(data, Rows) else data
+    ridge = ridge.checked(data)
     return sum_squares((fit(ridge, data).coef.T * ridge.problem(data).root_metric).T)
 
 

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.alignment import require_aligned, require_aligned_settings, require_column_order
 from jaxreg.base.arrays import epsilon, matmul, namespace
 from jaxreg.base.inputs import as_covariance, as_floats, as_nonnegative, cast, working_dtype
 from jaxreg.base.results import Risk
-from jaxreg.base.rows import Rows, as_design, as_weights
+from jaxreg.base.rows import Rows, as_named_design, as_weights
+from jaxreg.base.schema import Schema
 from jaxreg.base.shapes import ArrayLike, Floats
 from jaxreg.base.status import Trouble, warn
 from jaxreg.base.tracing import broadcasting, host_or_compiled, known
@@ -32,15 +34,17 @@ class Weights(NamedTuple):
     intercept: Floats
 
 
-def _design(X: ArrayLike, intercept: bool = True) -> Floats:
-    design = as_design(X, intercept=intercept)
-    return as_floats(design, "X", working_dtype(X=(X, design)))
+def _design(X: ArrayLike, intercept: bool = True) -> tuple[Floats, Schema]:
+    design, schema = as_named_design(X, intercept=intercept)
+    return as_floats(design, "X", working_dtype(X=(X, design))), schema
 
 
 @broadcasting
 def weights(estimator: Any, X: ArrayLike, *, weights: ArrayLike = None) -> Weights:
     """The weights on y of any estimator that `risk` takes. The keyword gives the rows' weights."""
-    design = _design(X, getattr(estimator, "intercept", True))
+    design, schema = _design(X, getattr(estimator, "intercept", True))
+    require_aligned(X, weights, "weights")
+    require_aligned_settings(estimator, X, schema)
     rows = Rows(design, np.zeros((len(design), 1), design.dtype), as_weights(weights, len(design), design.dtype), True)  # type: ignore[arg-type]
     if isinstance(estimator, GLS):
         fit = estimator.checked(rows).fit(Rows(design, jnp.eye(len(design), dtype=design.dtype), None))
@@ -73,9 +77,11 @@ def _weights(estimator: Any, rows: Rows, data: Any) -> tuple[Weights, Any]:
     return Weights(slopes, intercept), estimator.solve(data).rank
 
 
-def _setting(d: ArrayLike, X: ArrayLike, target: ArrayLike) -> tuple[Floats, Floats, Floats]:
+def _setting(d: ArrayLike, X: ArrayLike, target: ArrayLike, beta: ArrayLike = None) -> tuple[Floats, Floats, Floats]:
     """d as rows, X with a column of ones first, and the combinations of `(intercept, *beta)` that d aims at."""
-    design = _design(X)
+    design, schema = _design(X)
+    require_column_order(schema.names, beta, "beta")
+    require_column_order(schema.names, target, "target", -1)
     (n, p), dtype = design.shape, design.dtype
     rows = jnp.atleast_2d(as_floats(d, "d", dtype))
     if rows.ndim != 2 or rows.shape[1] != n:
@@ -116,7 +122,7 @@ def risk(
         intercept: The true intercept.
         cov: `(n, n)`; the identity by default.
     """
-    rows, design, aim = _setting(d, X, target)
+    rows, design, aim = _setting(d, X, target, beta)
     truth = jnp.append(as_floats(intercept, "intercept", rows.dtype), as_floats(beta, "beta", rows.dtype))
     if len(truth) != design.shape[1]:
         raise ValueError(f"beta needs one entry per column of X, {design.shape[1] - 1}, but has {len(truth) - 1}.")

@@ -356,3 +356,10 @@ def test_parquet_from_pandas_keeps_its_categories_and_its_index_out(run):
         assert list(found["coefficients"]) == ["size", "age", "zone=1", "zone=2"]
         np.testing.assert_allclose(list(found["coefficients"].values()), jr.fit(RIDGE, X, PRICE).coef, 1e-9)
         assert len(run("predict", "model", "data.parquet").out.splitlines()) == 31
+
+
+def test_spaces_separate_beside_decimal_commas_and_a_short_row_is_named(run):
+    arguments = ("fit", "data.csv", "--target", "price", "--json")
+    spaced = EUROPEAN.replace(";", " ")
+    assert json.loads(run(*arguments, text=spaced).out) == json.loads(run(*arguments, text=CLEAN).out)
+    assert "Line 32" in run(*arguments, text=spaced + "1 2\n", status=1).err

@@ -148,11 +148,27 @@ def test_a_level_of_only_dropped_rows_is_no_term(rng, level, intercept, n):
     frame, _, y = mixed(rng, n)
     kept, ridge = np.asarray(frame.site != level), jr.Ridge(3.0, intercept=intercept)
     expected = jr.fit(ridge, frame[kept], y[kept])
-    for fit in jr.fit(ridge, frame, y, weights=kept), jr.fit(ridge, frame, np.where(kept, y, np.nan), missing="drop"):
-        assert fit.names == expected.names
-        assert_close(fit.coef, expected.coef, 1e-10)
-        with pytest.raises(ValueError, match="has not seen"):
-            jr.predict(fit, frame)
+    gaps = frame.assign(dose=frame.dose.where(kept))
+    fit = jr.fit(ridge, gaps, y, missing="drop")
+    assert fit.names == expected.names
+    assert_close(fit.coef, expected.coef, 1e-10)
+    assert (np.isfinite(jr.predict(fit, gaps, missing="drop")) == kept).all()
+    with pytest.raises(ValueError, match="has not seen"):
+        jr.predict(fit, frame, missing="drop")
+
+
+def test_weights_do_not_change_the_terms(rng):
+    frame, X, y = mixed(rng)
+    weights, expected = 1.0 * (frame.site != "a").to_numpy(), jr.convert.to_bound(2.0, X, y)
+    fit = jr.fit(jr.Ridge(), frame, y, weights=weights)
+    assert_close(fit.coef, jax.jit(lambda w: jr.fit(jr.Ridge(), frame, y, weights=w).coef)(weights), 1e-10)
+    assert_close(jr.convert.to_bound(2.0, frame, y), expected, 1e-10)
+    assert_close(jr.convert.to_bound(2.0, jr.compress(frame, y)), expected, 1e-10)
+
+
+def test_a_column_of_integers_gives_groups():
+    assert jr.PerGroup([1, 2], pd.Series([0, 1, 1])).groups == (0, 1, 1)
+    assert jr.fit(jr.Ridge(jr.PerGroup([0, 0], pl.Series([0, 1]))), [[0, 0], [1, 0], [0, 1]], [0, 1, 1]).rss < 1e-20
 
 
 @pytest.mark.parametrize("n", [4, 6, 30])
@@ -177,7 +193,15 @@ def test_labelled_arguments_in_another_order_are_refused(rng):
         (labels, lambda given: jr.fit(jr.Tuned(jr.Ridge(), jr.Holdout(given > 1)), X, y).coef),
         (labels, lambda given: jr.infer(jr.OLS(), X, y, clusters=given).sigma),
         (labels, lambda given: jr.compress(X, y, folds=given).pieces[0].residual),
+        (labels, lambda given: jr.cv_error(jr.Ridge(), X.a.rename(None), y, cv=jr.ByGroup(given))),
+        (labels, lambda given: jr.linear.weights(jr.Ridge(), X, weights=given).slopes),
+        (labels, lambda given: jr.infer(jr.OLS(), X, y).prediction_interval(X, weights=given + 1)),
+        (labels, lambda given: jr.risk(jr.Ridge(), X, None, 1.0, mean=y, at=X, mean_at=given).mse),
         (slopes, lambda given: jr.risk(jr.Ridge(), X, given, 1.0).mse),
+        (slopes, lambda given: jr.risk(jr.Ridge(jr.PerFeature(given)), X, [1, 1, 1], 1.0).mse),
+        (slopes, lambda given: jr.linear.risk(np.ones((3, 12)), X, given, 1.0).mse),
+        (slopes, lambda given: jr.LinearModel(given, X=X).under({}).beta),
+        (slopes, lambda given: jr.fit(jr.Ridge(jr.PerTarget(given)), y, X).coef),
         (slopes, lambda given: jr.risk(jr.Ridge(), X, [1, 1, 1], 1.0, contrast=given).mse),
         (slopes, lambda given: jr.fit(jr.Ridge(jr.PerFeature(given)), X, y).coef),
     ]

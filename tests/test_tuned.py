@@ -190,3 +190,10 @@ def test_a_useless_group_is_shrunk_where_the_error_is_flat_at_the_shared_lam(rng
     tuned = jr.Tuned(jr.Ridge(jr.PerGroup([1, 1], groups.astype(int))), jr.KFold(5), per_target=True)
     useless, unshrunk = (fit.coef[20:] for fit in (jr.fit(tuned, X, Y), jr.fit(jr.OLS(), X, Y)))
     assert ((useless**2).sum(0) < 0.25 * (unshrunk**2).sum(0)).all()
+
+
+def test_more_free_lams_than_the_rows_can_judge_keep_the_shared_one(rng):
+    X, y = table(rng, 12, 24)
+    fit = jr.fit(jr.Tuned(jr.Ridge(jr.PerFeature(np.ones(24)))), X, y)
+    assert fit.status.ok
+    assert_close(fit.coef, jr.fit(jr.Tuned(jr.Ridge()), X, y).coef, 1e-8)

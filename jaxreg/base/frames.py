@@ -3,7 +3,6 @@
 import functools
 import numbers
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -116,18 +115,28 @@ def _equal(series: Any, value: Any) -> np.ndarray:
     return (series == value).fill_null(False).to_numpy().astype(bool)
 
 
-def _indicators(series: Any, category: Category, label: str) -> Iterator[np.ndarray]:
+def _indicators(series: Any, category: Category) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """The indicator columns, and the rows of each level that the category lacks."""
     seen = series.seen() if isinstance(series, Coded) else {_level(value): value for value in _distinct(series)}
-    if unseen := sorted(seen.keys() - set(category.levels)):
-        raise ValueError(
-            f"{label} has a level that the fit has not seen: {listed(unseen)}. It knows {listed(category.levels)}."
-        )
     matches = {level: _equal(series, value) for level, value in seen.items()}
     nowhere = np.zeros(len(series), bool)
     present = functools.reduce(np.logical_or, matches.values(), nowhere)
-    for level in category.indicated:
-        match = matches.get(level, nowhere)
-        yield match if present.all() else np.where(present, match, np.float32(np.nan))
+    columns = [matches.get(level, nowhere) for level in category.indicated]
+    if not present.all():
+        columns = [np.where(present, column, np.float32(np.nan)) for column in columns]
+    return columns, {level: matches[level] for level in sorted(matches.keys() - set(category.levels))}
+
+
+def _refuse_unseen(name: str, category: Category, unseen: dict[str, np.ndarray], excused: Any) -> None:
+    if levels := [level for level, rows in unseen.items() if (rows & ~excused).any()]:
+        raise ValueError(
+            f"{_label(category.column, name)} has a level that the fit has not seen: {listed(levels)}. "
+            f"It knows {listed(category.levels)}."
+        )
+
+
+def _label(column: str, name: str) -> str:
+    return f"Column {column!r} of {name}" if column else name
 
 
 def _matrix(columns: list[np.ndarray], narrow: bool, names: tuple[str, ...] | None, rows: int) -> Any:
@@ -155,7 +164,13 @@ def _is_one_block(native: Any) -> bool:
 
 
 def read_frame(
-    value: Any, name: str, like: Schema | None = None, *, intercept: bool | None = None, every_level: bool = False
+    value: Any,
+    name: str,
+    like: Schema | None = None,
+    *,
+    intercept: bool | None = None,
+    every_level: bool = False,
+    drop: bool = False,
 ) -> tuple[Any, Schema]:
     """An array, which may be `Columns`, and its schema. A single column gives a vector, unless it has categories.
 
@@ -166,6 +181,7 @@ def read_frame(
         intercept: Whether the model has one, in which case each category has a baseline; otherwise all but the
             first do. None refuses categories.
         every_level: Keep the declared levels that do not occur.
+        drop: Rows with a missing value will be ignored, so their levels may be new.
     """
     wanted = like and like.columns
     if getattr(value, "ndim", 2) == 2 and _is_one_block(value):
@@ -186,18 +202,22 @@ def read_frame(
     known = {category.column: category for category in like.categories} if like else {}
     columns: list[np.ndarray] = []
     categories: list[Category] = []
-    dtypes = set()
+    dtypes, unseen = set(), {}
     for column in wanted or by_name:
-        series, label = by_name[column], f"Column {column!r} of {name}" if column else name
-        category = known.get(column)
+        series, category = by_name[column], known.get(column)
         if not wanted and intercept is not None and (levels := _declared(series, every_level)) is not None:
             category = Category(column, levels, intercept or bool(categories))
         if category is None:
-            columns.append(_numbers(series, label))
+            columns.append(_numbers(series, _label(column, name)))
             dtypes.add(columns[-1].dtype)
         else:
-            columns.extend(_indicators(series, category, label))
+            indicators, unseen[category] = _indicators(series, category)
+            columns.extend(indicators)
             categories.append(category)
+    if any(unseen.values()):
+        excused = np.isnan(columns).any(0) & drop
+        for category in categories:
+            _refuse_unseen(name, category, unseen[category], excused)
     unnamed = not hasattr(opened, "columns") and list(by_name) == [""] and not categories
     schema = Schema(None if unnamed else wanted or tuple(by_name), tuple(categories))
     narrow = bool(dtypes) and all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)

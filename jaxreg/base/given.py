@@ -78,13 +78,13 @@ def read_rows(
         y, schema = dense(y), replace(schema, targets=targets.columns)
         if not drop:
             require_finite(y, "y", schema.targets)
-    given = _without_incomplete(X, y, weights, schema) if drop else Given(as_rows(X, y, weights), schema)
-    if every_level or given.data.weights is None or not (unused := unused_levels(given.data, schema)):
+    if not drop:
+        return Given(as_rows(X, y, weights), schema)
+    given = _without_incomplete(X, y, weights, schema)
+    if every_level or not (unused := unused_levels(given.data, schema)):
         return given
     schema, kept = without_levels(given.schema, unused)
-    rows = given.dense().data
-    rows.require_finite()
-    return given._replace(data=replace(rows, X=rows.X[:, kept]), schema=schema)
+    return given._replace(data=replace(given.data, X=given.data.X[:, kept]), schema=schema)
 
 
 def _without_incomplete(X: ArrayLike, y: ArrayLike, weights: ArrayLike, schema: Schema) -> Given:

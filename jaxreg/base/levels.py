@@ -1,14 +1,17 @@
-"""Levels of a category that no row of positive weight has. A fit leaves them out, as if they were never declared."""
+"""Levels of a category that no row has. A fit leaves them out, as if they were never declared.
+
+Weights play no part: they may be traced, and must not decide the shape of a result.
+"""
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jaxreg.base.columns import Columns
 from jaxreg.base.rows import Rows
 from jaxreg.base.schema import Category, Schema
-from jaxreg.base.tracing import is_traced
 
 Levels = frozenset[tuple[str, str]]  # Pairs of a column and a level.
 
@@ -24,17 +27,15 @@ def _indicator_places(schema: Schema) -> dict[Category, range]:
 
 
 def unused_levels(rows: Rows, schema: Schema) -> Levels:
-    """Traced weights must not decide a shape, so with them every row counts."""
+    """A dropped row holds a copy of a complete one, so it adds no level."""
     if not schema.categories:
         return frozenset()
-    known = rows.weights is not None and not is_traced(rows.weights)
-    used = np.asarray(rows.weights) > 0 if known else np.ones(len(rows.y), bool)
     columns = rows.X.columns if isinstance(rows.X, Columns) else rows.X.T
     unused: set[tuple[str, str]] = set()
     for category, places in _indicator_places(schema).items():
-        members = [used & (columns[place] == 1) for place in places]
+        members: list[Any] = [columns[place] == 1 for place in places]
         if category.baseline:
-            members.insert(0, functools.reduce(np.logical_xor, members, used))
+            members.insert(0, functools.reduce(np.logical_xor, members, np.ones(len(rows.y), bool)))
         unused.update(
             (category.column, level) for level, has in zip(category.levels, members, strict=False) if not has.any()
         )
@@ -51,5 +52,5 @@ def without_levels(schema: Schema, unused: Levels) -> tuple[Schema, np.ndarray]:
         kept[places] = [level in left.indicated for level in category.indicated]
         categories.append(left)
     if not kept.any():
-        raise ValueError("X has no columns to fit: each category has only one level among the rows that count.")
+        raise ValueError("X has no columns to fit: each category has only one level among the complete rows.")
     return replace(schema, categories=tuple(categories)), np.flatnonzero(kept)

@@ -32,9 +32,13 @@ def find_layout(lines: Sequence[str], anchors: Collection[str], chosen_separator
     candidates = [_best_header(lines, wanted, separator) for separator in chosen_separator or SEPARATORS]
     merit, layout = max(candidates, key=lambda candidate: candidate[0])
     # Spaces also stand inside names, so they separate only where nothing else does.
-    if chosen_separator is None and not merit[0] and len(layout.header) == 1:
+    if chosen_separator is None and not merit[0]:
         spaced_merit, spaced = _best_header(lines, wanted, " ")
-        if spaced_merit[0] and spaced_merit[-1] == len(spaced.sample):
+        if (
+            spaced_merit[0]
+            and 2 * spaced_merit[-1] > len(spaced.sample)
+            and not set(SEPARATORS) & set("".join(spaced.header))
+        ):
             return spaced
     return layout
 

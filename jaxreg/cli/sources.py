@@ -83,8 +83,10 @@ class Parquet(Source):
         stored = database.execute(f"SELECT value FROM parquet_kv_metadata({_pattern(path)}) WHERE key = 'pandas'")
         for (text,) in stored.fetchall():
             frame = json.loads(text)
-            self.indexes = [name for name in frame["index_columns"] if isinstance(name, str)]
-            self.categories = [each["name"] for each in frame["columns"] if each["pandas_type"] == "categorical"]
+            self.indexes = [name for name in frame.get("index_columns", ()) if isinstance(name, str)]
+            self.categories = [
+                each["name"] for each in frame.get("columns", ()) if each["pandas_type"] == "categorical"
+            ]
 
     def read(self, as_text: Mapping[int, bool]) -> dict[int, np.ndarray]:
         columns = self._fetch({place: self._column(place, text) for place, text in as_text.items()}, self.table)

@@ -78,11 +78,11 @@ def merge(a: Compressed, b: Compressed, *more: Compressed) -> Compressed:
 def _require_alike(first: Compressed, first_schema: Schema, other: Compressed, schema: Schema, subject: str) -> None:
     def traits(data: Compressed, schema: Schema) -> dict[str, Any]:
         return {
+            "columns": schema.columns,
+            "levels": schema.categories,
             "numbers of columns": data.columns,
             "targets": "a vector" if data.single else data.responses,
             "precision": data.dtype.name,
-            "columns": schema.columns,
-            "levels": schema.categories,
             "target names": schema.targets,
         }
 

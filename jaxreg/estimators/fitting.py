@@ -1,18 +1,17 @@
 """`fit`, `path` and `predict`."""
 
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.base.alignment import require_aligned, require_column_order
+from jaxreg.base.alignment import require_aligned_settings
 from jaxreg.base.arrays import matmul
 from jaxreg.base.columns import dense
 from jaxreg.base.frames import is_frame, read_frame
 from jaxreg.base.given import Given, drops_missing, filled, incomplete_rows, read_rows
 from jaxreg.base.inputs import as_matrix, as_numbers, cast, peek, require_finite, working_dtype
-from jaxreg.base.labels import Labels
 from jaxreg.base.levels import without_levels
 from jaxreg.base.results import Fit, Trace
 from jaxreg.base.rows import Rows
@@ -106,7 +105,7 @@ def predict(fit: Fit, X: ArrayLike, *, missing: str = "error") -> Floats:
         raise ValueError(f"predict takes the result of fit, path or infer first, not a {type(fit).__name__}.")
     drop, names = drops_missing(missing), None
     if is_frame(X):
-        X, schema = read_frame(X, "X", fit.schema)
+        X, schema = read_frame(X, "X", fit.schema, drop=drop)
         X, names = dense(X), schema.names
     passed = as_numbers(X, "X")
     design = as_matrix(passed, "X")
@@ -136,20 +135,10 @@ def as_given(estimator: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike, mis
         given = _from_compressed(X, y, weights, intercept)
     else:
         given = read_rows(X, y, weights, missing, intercept=intercept)
-    if given.schema.columns:
-        _require_aligned_settings(estimator, X, given.schema)
-        _require_aligned_settings(cv, X, given.schema)
+    if given.schema is not NO_SCHEMA:
+        require_aligned_settings(estimator, X, given.schema)
+        require_aligned_settings(cv, X, given.schema)
     return given
-
-
-def _require_aligned_settings(owner: Any, X: ArrayLike, schema: Schema) -> None:
-    for field, value in getattr(owner, "__dict__", {}).items():
-        value = value.source if isinstance(value, Labels) else value
-        if is_dataclass(value):
-            _require_aligned_settings(value, X, schema)
-        elif hasattr(value, "iloc"):
-            require_aligned(X, value, f"{type(owner).__name__}.{field}")
-            require_column_order(schema.names, value, f"{type(owner).__name__}.{field}")
 
 
 def _from_compressed(X: Compressed, y: ArrayLike, weights: ArrayLike, intercept: bool) -> Given:

@@ -40,6 +40,8 @@ class PerGroup:
             labels = peek(as_numbers(self.groups, "groups"))
             if labels is None:
                 raise ValueError("groups must be known at trace time: close over them, or pass the PerGroup.")
+            if labels.dtype.kind == "f" and (labels % 1 == 0).all():  # A frame's integers are read as floats.
+                labels = labels.astype(int)
             object.__setattr__(self, "groups", tuple(np.atleast_1d(labels).tolist()))
 
 

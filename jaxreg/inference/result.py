@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.base.alignment import require_column_order
+from jaxreg.base.alignment import require_aligned, require_column_order
 from jaxreg.base.arrays import cholesky, epsilon, invert_triangle, matmul, namespace, poison, sum_squares, unit_diagonal
 from jaxreg.base.inputs import as_contrast, as_floats, as_level
 from jaxreg.base.record import record, static
@@ -208,6 +208,7 @@ class Inference:
                 "GLS does not know the noise of new rows. Pass weights: 1 / their variances, on the scale of cov."
             )
         estimate, variance = self._at(X)
+        require_aligned(X, weights, "weights")
         precision = as_weights(weights, len(estimate), self.sigma.dtype)
         return self._like_slopes(
             estimate, variance + self.sigma**2 / (1 if precision is None else precision), level

@@ -38,11 +38,15 @@ def free_lams(
         spread = (moves - (moves * free).sum() / jnp.maximum(free.sum(dtype=moves.dtype), 1)) * free
         return observations * criterion.direct(lam, target) + pull * (spread**2).sum() / _PRIOR_SD**2
 
+    count = (shape.values > 0).sum(dtype=shared.dtype)
+    # As in least squares, k free values leave 1 - k / n of the error by chance, and n of them can explain it all.
+    left = 1 - jnp.minimum(pull, 1) * (count - 1) * reciprocal(jnp.maximum(observations - 2, 0))
     setting = (criterion, shape, shared, observations, pull, target)
     fixed, zeros = frozen(setting), jnp.zeros_like(shape.values)
     # The derivatives hold only at a stationary point, so the descent goes on to rounding. With no pull the
     # minimum may lie at infinity, where there is no such point.
     noise = jnp.maximum(10 * epsilon(zeros) * frozen(observations), jnp.where(pull > 0, epsilon(zeros), _SETTLED_GAIN))
+    noise = jnp.where(left > 0, noise, jnp.inf)
     second_start = _to_noise_over_signal(frozen(shape), frozen(shared), moments, frozen(observations), target)
     moves, start, end, converged = _best_descent(lambda moves: objective(moves, *fixed), second_start, noise)
 
@@ -57,8 +61,8 @@ def free_lams(
         return moves, objective(0 * moves, *setting) - objective(moves, *setting)
 
     moves, gain = with_derivatives_of(smooth, (moves, finite_or_zero(start - end)), moves, *setting)
-    count = (shape.values > 0).sum(dtype=shared.dtype)
-    trust = jnp.maximum(1 - pull * _CHANCE_GAIN * (count - 1) * reciprocal(gain), 0)
+    chance = -_CHANCE_GAIN * jnp.maximum(pull, 1) * observations * jnp.log(jnp.where(left > 0, left, 1))
+    trust = jnp.maximum(1 - chance * reciprocal(gain), 0) * (left > 0)
     return shape.values * shared * jnp.exp(trust * moves), converged
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.base.alignment import require_column_order
 from jaxreg.base.arrays import matmul
 from jaxreg.base.frames import is_frame
 from jaxreg.base.inputs import as_count, as_covariance, as_floats, as_nonnegative, as_numbers, working_dtype
@@ -83,6 +84,7 @@ class LinearModel:
         if self.X is not None and self.cov is not None:
             raise ValueError("cov describes Gaussian rows, so it cannot go with a fixed X.")
         given, schema = (None, NO_SCHEMA) if self.X is None else as_named_design(self.X)
+        require_column_order(schema.names, self.beta, "beta")
         name, leading = ("beta", self.beta) if given is None else ("X", given if is_frame(self.X) else self.X)
         dtype = working_dtype(**{name: (leading, as_numbers(leading, name))})
         beta = as_floats(self.beta, "beta", dtype)

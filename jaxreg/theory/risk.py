@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxreg.base.alignment import require_aligned, require_column_order
 from jaxreg.base.arrays import epsilon, frozen, matmul, poison, reciprocal
 from jaxreg.base.record import record
 from jaxreg.base.results import Risk
@@ -72,7 +73,11 @@ def risk(
     """
     if isinstance(estimator, GLS):
         mean_at = mean if at is X and mean_at is None else mean_at
+        require_aligned(X, mean, "mean")
+        require_aligned(X, estimator.cov, "cov")
         X, schema = as_named_design(X, intercept=estimator.intercept)
+        require_column_order(schema.names, beta, "beta")
+        require_column_order(schema.names, contrast, "contrast", -1)
         at = None if at is None else as_design(at, "at", schema)
         rows = as_rows(X, X[:, 0] if mean is None else mean, weights)
         rows.require_finite()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.base.alignment import require_aligned, require_column_order
+from jaxreg.base.alignment import require_aligned, require_aligned_settings, require_column_order
 from jaxreg.base.arrays import matmul, namespace
 from jaxreg.base.inputs import as_contrast, as_floats, as_matrix, as_nonnegative, cast, working_dtype
 from jaxreg.base.record import record, static
@@ -51,7 +51,9 @@ def as_question(
     design, schema = as_named_design(X, intercept=estimator.intercept)
     require_column_order(schema.names, beta, "beta")
     require_column_order(schema.names, contrast, "contrast", -1)
+    require_aligned_settings(estimator, X, schema)
     require_aligned(X, mean, "mean")
+    require_aligned(at, mean_at, "mean_at")
     require_aligned(X, weights, "weights")
     (n, p), dtype = design.shape, working_dtype(X=(X, design))
     design, weights = cast(design, dtype), as_weights(weights, n, dtype)
