@@ -19,6 +19,8 @@ from jaxreg.estimators import penalties
 from jaxreg.selection.direct import Moments
 
 _CHANCE_GAIN = 0.8  # Per free lam. Chance gives about half of that under the prior below.
+# As many free lams as rows can bring the error to 0 by chance. This power, set by simulation, times the onset.
+_CROWDING = 6
 _PRIOR_SD = 3.0  # Of log(lam) about the shared value. It keeps the lam of a useless group finite.
 _SETTLED_GAIN = 1e-6  # A descent that runs out of steps with less than this to gain has still converged.
 _MOST_STEPS = 200
@@ -39,8 +41,7 @@ def free_lams(
         return observations * criterion.direct(lam, target) + pull * (spread**2).sum() / _PRIOR_SD**2
 
     count = (shape.values > 0).sum(dtype=shared.dtype)
-    # As in least squares, k free values leave 1 - k / n of the error by chance, and n of them can explain it all.
-    left = 1 - jnp.minimum(pull, 1) * (count - 1) * reciprocal(jnp.maximum(observations - 2, 0))
+    left = 1 - (jnp.minimum(pull, 1) * (count - 1) * reciprocal(jnp.maximum(observations - 2, 0))) ** _CROWDING
     setting = (criterion, shape, shared, observations, pull, target)
     fixed, zeros = frozen(setting), jnp.zeros_like(shape.values)
     # The derivatives hold only at a stationary point, so the descent goes on to rounding. With no pull the
@@ -61,7 +62,7 @@ def free_lams(
         return moves, objective(0 * moves, *setting) - objective(moves, *setting)
 
     moves, gain = with_derivatives_of(smooth, (moves, finite_or_zero(start - end)), moves, *setting)
-    chance = -_CHANCE_GAIN * jnp.maximum(pull, 1) * observations * jnp.log(jnp.where(left > 0, left, 1))
+    chance = pull * _CHANCE_GAIN * (count - 1) / jnp.where(left > 0, left, 1)
     trust = jnp.maximum(1 - chance * reciprocal(gain), 0) * (left > 0)
     return shape.values * shared * jnp.exp(trust * moves), converged
 
