@@ -4,6 +4,7 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share any GPU.
 # The suite spends its time compiling tiny programs, which gain nothing from optimisation.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.9."):
@@ -14,10 +15,19 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-import jaxreg  # noqa: F401  (turns on 64-bit mode)
+from jaxreg.base import tracing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-device", action="store_true", help="send even small data to the GPU, to test its kernels")
+
+
+def pytest_configure(config):
+    if config.getoption("--on-device"):
+        tracing.MOST_HOST_CELLS = 0
 
 
 @pytest.fixture(autouse=True)

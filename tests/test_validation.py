@@ -8,7 +8,7 @@ from oracles import B, W, assert_close, exact_ridge, table, textbook_ridge
 
 import jaxreg as jr
 from jaxreg.base import progress
-from jaxreg.selection import fold_error
+from jaxreg.selection import criterion
 
 pytestmark = pytest.mark.filterwarnings("ignore:a row has leverage 1")
 
@@ -148,7 +148,7 @@ def test_standard_errors_and_many_targets(rng):
 def test_more_targets_than_rows_with_the_grid_shared_among_threads(rng, monkeypatch, shape):
     X, Y = table(rng, *shape, targets=14)
     labels, grid = np.arange(len(X)) % 3, np.logspace(-2, 2, 17)
-    monkeypatch.setattr(fold_error, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(criterion, "CHUNK_CELLS", 100)
     curve = jr.cv_curve(jr.Ridge(), X, Y, cv=jr.ByGroup(labels), grid=grid)
     refits = [refit_predictions(X, Y[:, -1], lam, labels, np.ones(len(X))) for lam in grid]
     assert_close(curve.error[:, -1], ((np.array(refits) - Y[:, -1]) ** 2).mean(1), 1e-9)

@@ -27,13 +27,13 @@ def leave_one_out(n: int, p: int) -> Race:
     )
 
 
-def per_target(n: int, p: int, targets: int) -> Race:
+def per_target(n: int, p: int, targets: int, **solver: Any) -> Race:
     (X, Y), grid = table(n, p, targets, np.float32), np.logspace(-1, 6, 20)
     ridge, to_numpy = _himalaya()
     tuned = jr.Tuned(jr.Ridge(), jr.KFold(5), grid, per_target=True)
     return Race(
         lambda: jr.fit(tuned, X, Y).coef,
-        lambda: to_numpy(ridge.RidgeCV(grid, fit_intercept=True, cv=5).fit(X, Y).coef_),
+        lambda: to_numpy(ridge.RidgeCV(grid, fit_intercept=True, cv=5, solver_params=solver).fit(X, Y).coef_),
         tolerance=1e-2,  # In float32, a few targets fall on either side of a tie between two grid points.
     )
 

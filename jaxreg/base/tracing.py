@@ -15,6 +15,9 @@ from jaxreg.base.columns import Columns, dense
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Beside an accelerator, host data up to this size are done sooner than they are moved, let alone compiled for.
+MOST_HOST_CELLS = 2**22
+
 
 def known(flag: Any) -> bool | None:
     """The flag's value, or None under `jit` and `vmap`. Values are still seen under an eager `grad`."""
@@ -34,14 +37,25 @@ def on_cpu() -> bool:
 
 
 def on_host(tree: Any) -> bool:
-    """Whether NumPy can read every leaf in place, and there is no accelerator to prefer."""
-    return on_cpu() and all(type(leaf) is np.ndarray or _in_host_memory(leaf) for leaf in jax.tree.leaves(tree))
+    """Whether NumPy can read every leaf in place, and no accelerator would gain by taking over."""
+    if not in_host_memory(tree):
+        return False
+    return on_cpu() or sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(tree)) <= MOST_HOST_CELLS
+
+
+def in_host_memory(tree: Any) -> bool:
+    return all(type(leaf) is np.ndarray or _in_host_memory(leaf) for leaf in jax.tree.leaves(tree))
 
 
 def _in_host_memory(leaf: Any) -> bool:
     if isinstance(leaf, jax.core.Tracer):
         return False
     return not isinstance(leaf, jax.Array) or [device.platform for device in leaf.devices()] == ["cpu"]
+
+
+def accelerator_memory() -> int:
+    """The bytes that JAX may take on one device."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**33)
 
 
 def gathered(array: Any) -> Any:

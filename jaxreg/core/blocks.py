@@ -13,7 +13,7 @@ from jaxreg.base.arrays import namespace
 from jaxreg.base.columns import dense
 from jaxreg.base.progress import with_progress
 from jaxreg.base.threads import in_threads
-from jaxreg.base.tracing import is_traced, on_cpu
+from jaxreg.base.tracing import in_host_memory, on_cpu
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ def map_leading(function: Callable[[Any], T], stacked: Any, label: str, threaded
 
 def stack(trees: list[T]) -> T:
     def join(*leaves: Any) -> Any:
-        return jnp.stack(leaves) if is_traced(leaves) else np.stack(leaves)
+        return np.stack(leaves) if in_host_memory(leaves) else jnp.stack(leaves)
 
     return jax.tree.map(join, *trees)
 

@@ -21,13 +21,17 @@ from jaxreg.base.arrays import (
     sum_squares,
     tolerance,
     unit_diagonal,
+    with_floats,
 )
 from jaxreg.base.branches import unless
 from jaxreg.base.record import record
 from jaxreg.base.shapes import Count, Flag, Floats, PerColumn
+from jaxreg.base.tracing import has_float64
 from jaxreg.core.cholesky_solve import Solution
 from jaxreg.core.graded_svd import graded_svd
 from jaxreg.core.problem import Problem
+
+_FEWEST_WIDENED = 128
 
 
 @record
@@ -134,7 +138,10 @@ def _by_gram_matrix(problem: Problem) -> tuple[tuple[Any, ...], Any]:
     xp = namespace(problem.rows)
     spread = 1 / problem.root_metric
     rows = problem.rows if problem.scale is None and problem.factors is None else problem.rows * spread
-    short = rows if problem.wide else rows.T
+    short, allowed = rows if problem.wide else rows.T, tolerance(rows)
+    if rows.dtype == np.float32 and len(short) >= _FEWEST_WIDENED and has_float64() and not (xp is np and problem.wide):
+        # In float32 any correlation among so many columns needs the robust route, which costs far more than this.
+        short, allowed = short.astype(np.float64), epsilon(rows)
     gram = matmul(short, short.T)
     # Empty rows or columns get a negative eigenvalue, which keeps them apart from all the others.
     sizes = gram.diagonal()
@@ -144,7 +151,7 @@ def _by_gram_matrix(problem: Problem) -> tuple[tuple[Any, ...], Any]:
     values = xp.sqrt(xp.where(live, abs(strengths), 0))
     noise = column_norms((problem.noise * spread)[:, None])[0]
     in_range = (squares_are_safe(problem.norms * spread) | (problem.norms == 0)).all() & xp.isfinite(spread).all()
-    weakest, limit = xp.where(live, strengths, xp.inf).min(), tolerance(gram) / (2 * epsilon(gram))
+    weakest, limit = xp.where(live, strengths, xp.inf).min(), allowed / (2 * epsilon(gram))
     resolved, accurate = in_range & (xp.sqrt(weakest) > 2 * noise), strengths[0] < limit * weakest
     if xp is np and problem.wide:
         if resolved and not accurate and strengths[0] < limit**2 * weakest:
@@ -152,7 +159,8 @@ def _by_gram_matrix(problem: Problem) -> tuple[tuple[Any, ...], Any]:
         return (vectors * live, values, None, np.ones_like(values)), ~(resolved & accurate)
     others = matmul(short.T, vectors * reciprocal(values))
     left, right = (vectors * live, others) if problem.wide else (others, vectors)
-    return (left, values, right * spread[:, None], xp.ones_like(values)), ~(resolved & accurate)
+    parts = (left, values, right * spread[:, None], xp.ones_like(values))
+    return with_floats(parts, rows.dtype), ~(resolved & accurate)
 
 
 def _by_second_pass(rows: Any, rough_left: Any, live: Any, spread: Any) -> tuple[Any, ...]:

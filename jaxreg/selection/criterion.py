@@ -3,15 +3,24 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxreg.base.arrays import frozen, namespace
 from jaxreg.base.shapes import Count, Floats, PerColumn
-from jaxreg.base.tracing import host_or_compiled
+from jaxreg.base.tracing import host_or_compiled, on_cpu
 from jaxreg.core.derivatives import cheap_in_lam, with_derivatives_of
 
 Errors = tuple[Floats, Floats]
 
-CHUNK_CELLS = 2**20  # The size of a temporary that holds several values of lam.
+# The size of a temporary that holds several values of lam.
+CHUNK_CELLS = 2**20
+_ACCELERATOR_CHUNK_CELLS = 2**27
+
+
+def settings_at_once(per_setting: Floats) -> int:
+    """How many settings to take together, when each needs a temporary like this one."""
+    cells = CHUNK_CELLS if namespace(per_setting) is np or on_cpu() else _ACCELERATOR_CHUNK_CELLS
+    return max(1, cells // per_setting.size)
 
 
 class Criterion:

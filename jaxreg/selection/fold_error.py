@@ -1,6 +1,7 @@
 """The error of OLS or ridge on held-out folds: one spectrum per fold, and no held-out rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jaxreg.base.arrays import frozen, matmul, namespace, poison, sum_squares
 from jaxreg.base.record import record, static
 from jaxreg.base.shapes import Count, Floats, PerColumn, Scalar
 from jaxreg.base.status import Trouble, flag
+from jaxreg.base.tracing import is_traced
 from jaxreg.core.blocks import map_in_chunks, map_leading
 from jaxreg.core.compressed import Changes, Compressed
 from jaxreg.core.equations import residual_squares
@@ -19,7 +21,7 @@ from jaxreg.core.solve import solve_with
 from jaxreg.core.spectrum import Spectrum, factorise
 from jaxreg.estimators.contract import Data
 from jaxreg.estimators.ridge import OLS, Quadratic
-from jaxreg.selection.criterion import CHUNK_CELLS, Criterion, Errors, by_setting
+from jaxreg.selection.criterion import Criterion, Errors, by_setting, settings_at_once
 from jaxreg.selection.direct import Moments
 from jaxreg.selection.folds import held_out, map_compressed_folds, summarise_folds
 
@@ -47,18 +49,8 @@ class FoldError(Criterion):
         elif xp is np:
             longest = min(data.columns, int(np.bincount(fold_of_row[fold_of_row >= 0]).max()))
 
-        def prepare(train: Compressed, held: Compressed, weight: Scalar) -> _Fold:
-            problem, tested = estimator.problem(train), held_out(held, train, estimator.intercept)
-            tested = tested if longest is None else _padded(tested, longest + 1)
-            spectrum = factorise(problem)
-            turned = spectrum.project(*frozen((problem, tested.rows)))
-            # Folds are stacked, and only some may have formed their right vectors.
-            if xp is np and problem.wide and problem.factors is None:
-                spectrum = replace(spectrum, right=None)
-            elif xp is np:
-                spectrum = spectrum.completed(problem)
-            return _Fold(problem, spectrum, tested, poison(~train.valid_design, weight), turned)
-
+        stepwise = xp is jnp and not is_traced((estimator, data))
+        prepare = partial(_concrete_fold if stepwise else _fold, estimator, longest)
         return FoldError(map_compressed_folds(prepare, data, fold_of_row, count), is_ols=isinstance(estimator, OLS))
 
     def spectral(self, lams: Floats, pooled: bool) -> Errors:
@@ -76,7 +68,7 @@ class FoldError(Criterion):
                 misses -= fold.held.targets[:, None]
                 return sum_squares(misses) + fold.held.residual
 
-            return map_in_chunks(some_lams, lams, max(1, CHUNK_CELLS // coordinates.size), threaded=True)
+            return map_in_chunks(some_lams, lams, settings_at_once(coordinates), threaded=True)
 
         return summarise_folds(map_leading(one_fold, self.folds, "folds"), self.folds.weight, pooled)
 
@@ -101,6 +93,26 @@ class FoldError(Criterion):
     def flags(self, lams: Floats) -> Count:
         ranks = (self.folds.spectrum.values > 0).sum(-1)
         return flag(Trouble.rank_deficient, (ranks < self.folds.train.rows.shape[-1]).any() & self.is_ols)
+
+
+def _fold(estimator: Quadratic, longest: int | None, train: Compressed, held: Compressed, weight: Scalar) -> _Fold:
+    problem, tested = estimator.problem(train), held_out(held, train, estimator.intercept)
+    tested = tested if longest is None else _padded(tested, longest + 1)
+    spectrum = factorise(problem)
+    turned = spectrum.project(*frozen((problem, tested.rows)))
+    # Folds are stacked, and only some may have formed their right vectors.
+    if namespace(turned) is np and problem.wide and problem.factors is None:
+        spectrum = replace(spectrum, right=None)
+    else:
+        spectrum = spectrum.completed(problem)
+    return _Fold(problem, spectrum, tested, poison(~train.valid_design, weight), turned)
+
+
+@partial(jax.jit, static_argnums=1)
+def _concrete_fold(estimator: Quadratic, longest: int, train: Compressed, held: Compressed, weight: Scalar) -> _Fold:
+    """Concrete data have no derivatives, and the zeros that would carry them take half the memory."""
+    fold = _fold(estimator, longest, train, held, weight)
+    return replace(fold, train=replace(fold.train, changes=None), held=replace(fold.held, changes=None))
 
 
 def _padded(problem: Problem, length: int) -> Problem:

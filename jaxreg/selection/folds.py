@@ -12,7 +12,7 @@ from jaxreg.base.arrays import namespace, reciprocal, safe_sqrt
 from jaxreg.base.progress import with_progress
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import Floats, PerRow
-from jaxreg.base.tracing import on_host, to_numpy
+from jaxreg.base.tracing import in_host_memory, is_traced, on_cpu, on_host, to_numpy
 from jaxreg.core.blocks import stack
 from jaxreg.core.compress import compress_rows, row_weights
 from jaxreg.core.compressed import Compressed
@@ -76,12 +76,27 @@ def in_pieces(estimator: Any, cv: Any, data: Rows | Compressed) -> Rows | Compre
     """Large concrete rows with each fold compressed once, which then gives the whole and every training set."""
     if not isinstance(data, Rows) or getattr(estimator, "needs_rows", True) or not getattr(cv, "partitions", False):
         return data
-    if data.X.size <= _FEW_CELLS or len(data.y) <= 4 * data.columns or not on_host((cv, data)):
+    if data.X.size <= _FEW_CELLS or len(data.y) <= 4 * data.columns or is_traced((cv, data)):
         return data
-    data = to_numpy(data)
-    folds = held_indices(to_numpy(cv).folds(data)[0], row_weights(data))
-    pieces = tuple(compress_rows(data.subset(indices)) for indices in folds)
-    return replace(merge_pieces(pieces), pieces=pieces)
+    if on_cpu() and not in_host_memory(data):
+        return data  # Sharded rows.
+    with jax.core.eval_context():
+        data = to_numpy(data) if in_host_memory(data) else data
+        folds = held_indices(*to_numpy((to_numpy(cv).folds(data)[0], row_weights(data))))
+        if on_host(data):
+            pieces = tuple(compress_rows(data.subset(indices)) for indices in folds)
+        else:
+            pieces = tuple(_piece_on_device(data, indices, max(map(len, folds))) for indices in folds)
+        return replace(merge_pieces(pieces), pieces=pieces)
+
+
+def _piece_on_device(data: Rows, indices: np.ndarray, longest: int) -> Compressed:
+    """Rows of zero weight give every fold one shape, and so one compiled kernel."""
+    rows = jax.device_put(data.subset(indices))
+    rows = replace(rows, weights=row_weights(rows))
+    if missing := longest - len(indices):
+        rows = jax.tree.map(lambda leaf: jnp.pad(leaf, [(0, missing)] + [(0, 0)] * (leaf.ndim - 1)), rows)
+    return replace(compress_rows(rows), changes=None)
 
 
 def _map_pieces(function: Callable[..., T], pieces: Sequence[Compressed], trains: Iterator[Compressed]) -> T:

@@ -26,7 +26,7 @@ from jaxreg.core.compressed import Compressed
 from jaxreg.core.equations import DualEquations, equations
 from jaxreg.core.problem import Problem
 from jaxreg.core.spectrum import Spectrum
-from jaxreg.selection.criterion import CHUNK_CELLS, Criterion, Errors, by_setting
+from jaxreg.selection.criterion import Criterion, Errors, by_setting, settings_at_once
 from jaxreg.selection.direct import Moments
 from jaxreg.selection.folds import summarise
 from jaxreg.selection.leverage import Geometry, Slack, measure_slack
@@ -80,7 +80,7 @@ class LeaveOneOut(Criterion):
             above /= below
             return reduce(above, weights)
 
-        return map_in_chunks(some_lams, lams, max(1, CHUNK_CELLS // residual.size))
+        return map_in_chunks(some_lams, lams, settings_at_once(residual))
 
     def spectral(self, lams: Floats, pooled: bool) -> Errors:
         def reduce(residuals: Floats, weights: PerRow) -> Errors:

@@ -23,7 +23,7 @@ from jaxreg.core.equations import residual_squares
 from jaxreg.core.merge import all_but_each
 from jaxreg.core.problem import pose
 from jaxreg.estimators.contract import Data, Estimator
-from jaxreg.selection.criterion import CHUNK_CELLS
+from jaxreg.selection.criterion import settings_at_once
 from jaxreg.selection.folds import held_out, in_pieces, map_compressed_folds, map_folds, summarise_folds
 from jaxreg.selection.schemes import LOO, Split
 
@@ -111,7 +111,7 @@ def _predictions(fits: Coefficients, rows: Rows, place: Any) -> Floats:
         own = map_in_chunks(
             lambda at: matmul(rows.X[at].astype(rows.dtype)[:, None], coef[place[at]])[:, 0],
             xp.arange(len(place)),
-            max(1, CHUNK_CELLS // coef[0].size),
+            settings_at_once(coef[0]),
         )
     return xp.where(place[:, None] < 0, np.nan, own + intercept[place])
 

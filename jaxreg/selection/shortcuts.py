@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
+
 from jaxreg.base.rows import Rows
-from jaxreg.base.tracing import host_or_compiled
+from jaxreg.base.tracing import host_or_compiled, is_traced, on_host, to_jax
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.problem import Problem
 from jaxreg.core.spectrum import Spectrum
@@ -45,6 +47,10 @@ def criterion_for(estimator: Quadratic, cv: Scheme, data: Data, whole: Whole | N
     assert isinstance(cv, Split)
     if isinstance(estimator, Ridge) and not isinstance(estimator.lam, penalties.PerFeature | penalties.PerGroup):
         estimator = replace(estimator, lam=data.dtype.type(1))
+    if rows is None and not is_traced((estimator, data)) and not on_host((estimator, data)):
+        # Fold by fold, so that each step compiles once and not once for each fold.
+        with jax.core.eval_context():
+            return FoldError.of(estimator, to_jax(data), None, 0)
     fold_of_row, count = (None, 0) if rows is None else cv.folds(rows)
     return _from_folds(estimator, data, fold_of_row, [None] * count)
 

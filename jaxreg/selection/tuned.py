@@ -15,7 +15,16 @@ from jaxreg.base.results import Curve, Fit
 from jaxreg.base.rows import Rows
 from jaxreg.base.shapes import ArrayLike, Count, Floats
 from jaxreg.base.status import Status, Trouble, any_of, flag
-from jaxreg.base.tracing import eagerly_unless_traced, host_or_compiled, is_traced, on_host, to_jax, to_numpy
+from jaxreg.base.tracing import (
+    accelerator_memory,
+    eagerly_unless_traced,
+    host_or_compiled,
+    in_host_memory,
+    on_cpu,
+    on_host,
+    to_jax,
+    to_numpy,
+)
 from jaxreg.core.blocks import map_leading, stack
 from jaxreg.core.compressed import Compressed
 from jaxreg.core.derivatives import with_derivatives_of
@@ -36,7 +45,8 @@ from jaxreg.selection.shortcuts import Whole, checked_scheme, criterion_for, use
 from jaxreg.selection.validation import whole_fit
 from jaxreg.selection.whole_fit import is_constant
 
-_MOST_FOLD_CELLS = 2**26  # What the folds of one chunk of targets may hold.
+_MOST_FOLD_CELLS = 2**26  # What the folds of one chunk of targets may hold, on a CPU.
+_COPIES_OF_FOLDS = 12  # A bound on the temporaries of one chunk, in units of its folds.
 
 
 @record
@@ -111,7 +121,7 @@ class Tuned(Estimator):
             return _fit_by_refits(self, data)
         size = data.responses
         if self.per_target and isinstance(data, Rows) and not uses_whole_fit(self.cv):
-            size = max(1, _MOST_FOLD_CELLS // (self.cv.folds(data)[1] * min(data.X.shape)))
+            size = _targets_at_once(data, self.cv.folds(data)[1])
         if size >= data.responses or not isinstance(data, Rows):
             return _fit_ridge(self, data)
         starts = with_progress(range(0, data.responses, size), "chunks of targets")
@@ -122,11 +132,20 @@ class Tuned(Estimator):
         return self.grid is None and isinstance(self.estimator.lam, penalties.Structured)  # type: ignore[attr-defined]
 
 
+def _targets_at_once(data: Rows, folds: int) -> int:
+    """Every chunk factorises the folds again, so an accelerator takes as many as it has room for."""
+    per_target = folds * min(data.X.shape)
+    if on_cpu():
+        return max(1, _MOST_FOLD_CELLS // per_target)
+    cells = accelerator_memory() // (_COPIES_OF_FOLDS * data.dtype.itemsize)
+    return max(1, cells // max(per_target, len(data.y) // 3))
+
+
 def _joined(fits: list[Fit]) -> Fit:
     """Fits of consecutive chunks of targets, as one."""
 
     def join(*parts: Any) -> Any:
-        return jnp.concatenate(parts, -1) if is_traced(parts) else np.concatenate(parts, -1)
+        return np.concatenate(parts, -1) if in_host_memory(parts) else jnp.concatenate(parts, -1)
 
     curves: list[Any] = [fit.curve for fit in fits]
     parts = [(f.coef, f.intercept, f.rss, f.df, f.lam) for f in fits]

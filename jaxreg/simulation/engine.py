@@ -4,19 +4,21 @@ import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreg.base.tracing import on_cpu, to_numpy
+from jaxreg.base.tracing import has_float64, on_cpu, to_numpy
 from jaxreg.simulation.methods import DOUBTFUL, Function, Outcome, outcome, quick_outcome
 
 Outcomes = dict[str, Outcome]
 
 _CPU_CHUNK_BYTES = 2**25
 _ACCELERATOR_CHUNK_BYTES = 2**32
+_FEWEST_ON_DEVICE = 2**15  # Fewer replicates are summarised on the host sooner than that is compiled.
 
 
 def host_memory() -> float:
@@ -88,7 +90,8 @@ class Runner:
         # Powers of two, so that studies of similar length share a compiled kernel.
         return 1 << min(fitting.bit_length() - 1, ((self.replicates - 1) // devices).bit_length())
 
-    def chunks(self, start: int = 0) -> Iterator[Outcomes]:
+    def chunks(self, start: int = 0, to_host: bool = True) -> Iterator[Outcomes]:
+        """Without `to_host`, large chunks stay on an accelerator."""
         devices, lanes = tuple(jax.devices()), self.lanes()
         arguments = (self.sampler, list(self.methods.values()))
         arguments = jax.device_put(arguments) if len(devices) == 1 else to_numpy(arguments)
@@ -97,14 +100,17 @@ class Runner:
             return _kernel(devices, lanes, screen)(self.key_data, np.uint32(first), *arguments)
 
         step = lanes * len(devices)
+        stays = not to_host and not on_cpu() and has_float64() and step >= _FEWEST_ON_DEVICE
         pending = launch(start, True) if start < self.replicates else []
         for first in range(start, self.replicates, step):
-            results, count = to_numpy(pending), min(step, self.replicates - first)
+            results, count = pending if stays else to_numpy(pending), min(step, self.replicates - first)
             # The devices work on the next chunk while the host deals with this one.
             pending = launch(first + step, True) if first + step < self.replicates else []
-            if any((each.code[:count] == DOUBTFUL).any() for each in results):
-                results = list(map(_mended, results, to_numpy(launch(first, False))))
-            yield dict(zip(self.methods, jax.tree.map(lambda leaf, count=count: leaf[:count], results), strict=True))
+            if any((np.asarray(each.code)[:count] == DOUBTFUL).any() for each in results):
+                results = list(map(_mended, *to_numpy((results, launch(first, False)))))
+            if count < step:
+                results = jax.tree.map(itemgetter(slice(count)), results)
+            yield dict(zip(self.methods, results, strict=True))
 
 
 def _mended(screened: Outcome, careful: Outcome) -> Outcome:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from jaxreg.base.arrays import namespace
 from jaxreg.base.status import Trouble
+from jaxreg.base.tracing import to_numpy
 from jaxreg.simulation.engine import Outcomes, Runner
 from jaxreg.simulation.methods import Outcome
-from jaxreg.simulation.tally import Joint, Tally, add_fields
+from jaxreg.simulation.tally import LEAST_TRACED_DF, Joint, Tally, add_fields
 
 T = TypeVar("T")
 
@@ -23,24 +25,41 @@ _SLICE = 2**16
 
 def failure_reasons(outcome: Outcome) -> np.ndarray:
     """For each replicate, its first reason as an index into FAILURES, or -1."""
-    finite = np.isfinite(outcome.estimate).reshape(len(outcome.code), -1).all(1)
+    xp = namespace(outcome.code)
+    finite = xp.isfinite(outcome.estimate).reshape(len(outcome.code), -1).all(1)
     reasons = (Trouble.rank_deficient | Trouble.tied_components, Trouble.not_converged)
     flagged = [outcome.code & int(trouble) != 0 for trouble in reasons]
-    return np.select([*flagged, ~finite | (outcome.code & int(Trouble.invalid_input) != 0)], [0, 1, 2], -1)
+    return xp.select([*flagged, ~finite | (outcome.code & int(Trouble.invalid_input) != 0)], [0, 1, 2], -1)
 
 
 def usable(outcome: Outcome, values: Any) -> np.ndarray:
     """`values` as (replicates, terms) in float64, with NaN for a replicate that failed."""
-    table = np.asarray(values, np.float64).reshape(len(outcome.code), -1)
-    return np.where((failure_reasons(outcome) < 0)[:, None] & np.isfinite(table), table, np.nan)
+    xp = namespace(outcome.code)
+    table = xp.asarray(values, np.float64).reshape(len(outcome.code), -1)
+    return xp.where((failure_reasons(outcome) < 0)[:, None] & xp.isfinite(table), table, np.nan)
 
 
 def usable_stderr(outcome: Outcome) -> Any:
     """An infinite standard error stays: its interval is the whole line."""
     if outcome.stderr is None:
         return None
-    stderr = np.asarray(outcome.stderr, np.float64).reshape(len(outcome.code), -1)
-    return np.where((failure_reasons(outcome) < 0)[:, None] & (stderr >= 0), stderr, np.nan)
+    xp = namespace(outcome.code)
+    stderr = xp.asarray(outcome.stderr, np.float64).reshape(len(outcome.code), -1)
+    return xp.where((failure_reasons(outcome) < 0)[:, None] & (stderr >= 0), stderr, np.nan)
+
+
+def summarised(kernel: Callable[[Outcome, Any, float], T], outcome: Outcome, truth: np.ndarray, level: float) -> T:
+    """`kernel` run where the outcome is, so that only its result leaves an accelerator."""
+    if isinstance(outcome.code, jax.Array):
+        result, in_range = to_numpy(_on_device(kernel, outcome, truth, level))
+        if in_range:
+            return result
+    return kernel(to_numpy(outcome), truth, level)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _on_device(kernel: Callable[..., T], outcome: Outcome, truth: Any, level: float) -> tuple[T, Any]:
+    return kernel(outcome, truth, level), outcome.df is None or ~(outcome.df < LEAST_TRACED_DF).any()
 
 
 class Summary(NamedTuple):
@@ -52,11 +71,11 @@ class Summary(NamedTuple):
     def of(outcome: Outcome, truth: np.ndarray, level: float) -> "Summary":
         estimates, stderr, reasons = usable(outcome, outcome.estimate), usable_stderr(outcome), failure_reasons(outcome)
         flagged: list[Any] = [outcome.code & int(trouble) != 0 for trouble in (Trouble.grid_edge, Trouble.leverage_one)]
-        flagged.append(False if stderr is None else np.isnan(stderr).any(1))
-        counts = [*np.bincount(reasons + 1, minlength=4)[1:], *((each & (reasons < 0)).sum() for each in flagged)]
-        return Summary(
-            Tally.of(estimates, truth, stderr, outcome.df, level), Joint.of(estimates - truth), np.array(counts)
-        )
+        xp = namespace(estimates)
+        flagged.append(False if stderr is None else xp.isnan(stderr).any(1))
+        events = [*(reasons == index for index in range(len(FAILURES))), *(each & (reasons < 0) for each in flagged)]
+        counts = xp.stack([each.sum() for each in events])
+        return Summary(Tally.of(estimates, truth, stderr, outcome.df, level), Joint.of(estimates - truth), counts)
 
     def plus(self, other: "Summary") -> "Summary":
         return Summary(add_fields(self.tally, other.tally), self.joint + other.joint, self.counts + other.counts)
@@ -79,7 +98,7 @@ class Results:
         count = len(next(iter(chunk.values())).code)
         for name, outcome in chunk.items():
             if not self.keep:
-                summary = Summary.of(outcome, self.truth, self.level)
+                summary = summarised(Summary.of, outcome, self.truth, self.level)
                 self.summaries[name] = self.summaries[name].plus(summary) if self.done else summary
                 continue
             if not self.done:
@@ -93,14 +112,14 @@ class Results:
     def between(self, start: int, stop: int) -> Outcomes:
         return {name: jax.tree.map(itemgetter(slice(start, stop)), outcome) for name, outcome in self.kept.items()}
 
-    def chunks(self) -> Iterator[Outcomes]:
+    def chunks(self, to_host: bool = True) -> Iterator[Outcomes]:
         """Replicates that were not kept are run again, which gives the same ones."""
         if not self.keep:
-            return self.runner.chunks()
+            return self.runner.chunks(to_host=to_host)
         return (self.between(start, start + _SLICE) for start in range(0, self.done, _SLICE))
 
-    def total(self, summarise: Callable[[Outcomes], T], add: Callable[[T, T], T]) -> T:
-        return functools.reduce(add, map(summarise, self.chunks()))
+    def total(self, summarise: Callable[[Outcomes], T], add: Callable[[T, T], T], to_host: bool = True) -> T:
+        return functools.reduce(add, map(summarise, self.chunks(to_host)))
 
     def summary(self, name: str) -> Summary:
         if name not in self.summaries:

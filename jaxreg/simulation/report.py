@@ -11,7 +11,8 @@ from jaxreg.base.tables import Table
 from jaxreg.estimators import penalties
 from jaxreg.estimators.ridge import OLS, Ridge
 from jaxreg.simulation.engine import Outcomes
-from jaxreg.simulation.record_keeping import FAILURES, KEPT, Results, usable, usable_stderr
+from jaxreg.simulation.methods import Outcome
+from jaxreg.simulation.record_keeping import FAILURES, KEPT, Results, summarised, usable, usable_stderr
 from jaxreg.simulation.scenario import LinearModel
 from jaxreg.simulation.tally import Measure, Pairs, Spread, add_fields, half_widths, indicator, rate
 
@@ -67,6 +68,11 @@ def _records(results: Results, method: str, measures: dict[str, Measure], term: 
             yield {**labels, "estimate": estimate, "mcse": mcse}
 
 
+def _covering(outcome: Outcome, centre: Any, level: float) -> Spread:
+    reach = half_widths(usable_stderr(outcome), outcome.df, level)
+    return indicator(abs(usable(outcome, outcome.estimate) - centre) <= reach, reach)
+
+
 def _centred_coverage(results: Results) -> dict[str, Measure]:
     """It needs the mean of the estimates first, so it takes a pass of its own."""
     tallies = {name: results.summary(name).tally for name in results.runner.methods}
@@ -74,15 +80,12 @@ def _centred_coverage(results: Results) -> dict[str, Measure]:
     names = [name for name, spread in spreads.items() if spread.count.any()]
 
     def covered(chunk: Outcomes) -> list[Spread]:
-        found = []
-        for name in names:
-            reach = half_widths(usable_stderr(chunk[name]), chunk[name].df, results.level)
-            gap = usable(chunk[name], chunk[name].estimate) - results.truth - tallies[name].error.mean
-            found.append(indicator(abs(gap) <= reach, reach))
-        return found
+        centres = {name: results.truth + tallies[name].error.mean for name in names}
+        return [summarised(_covering, chunk[name], centres[name], results.level) for name in names]
 
     if names:
-        spreads.update(zip(names, results.total(covered, lambda a, b: list(map(operator.add, a, b))), strict=True))
+        totals = results.total(covered, lambda a, b: list(map(operator.add, a, b)), to_host=False)
+        spreads.update(zip(names, totals, strict=True))
     return {name: rate(spread, results.done) for name, spread in spreads.items()}
 
 

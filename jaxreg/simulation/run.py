@@ -118,7 +118,7 @@ def _run(plan: list[Results], folder: Path | None) -> None:
         for number, results in enumerate(plan):
             saver = None if folder is None else Checkpoint(folder, number, results)
             bar.update(results.done)
-            for chunk in results.runner.chunks(results.done):
+            for chunk in results.runner.chunks(results.done, to_host=results.keep):
                 before = results.done
                 results.add(chunk)
                 bar.update(results.done - before)

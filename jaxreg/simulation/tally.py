@@ -1,16 +1,23 @@
-"""Summaries of replicates that can be merged, so that a study of any length needs fixed memory."""
+"""Summaries of replicates that can be merged, so that a study of any length needs fixed memory.
+
+The `of` methods run in NumPy or in a trace. Merging and reading are for NumPy.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy  # It loads `special`, which is slow to import, at first use.
 
+from jaxreg.base.arrays import matmul, namespace
 from jaxreg.base.record import record
 from jaxreg.base.results import Risk
 
 _TOP = 5
 _DOMINANT_SHARE = 0.3
+_QUANTILE_DEGREE = 48
+LEAST_TRACED_DF = 1
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,10 @@ class Spread:
 
     @staticmethod
     def of(values: np.ndarray) -> "Spread":
-        present = ~np.isnan(values)
-        count, filled = present.sum(0), np.where(present, values, 0)
-        mean = filled.sum(0) / np.maximum(count, 1)
+        xp = namespace(values)
+        present = ~xp.isnan(values)
+        count, filled = present.sum(0), xp.where(present, values, 0)
+        mean = filled.sum(0) / xp.maximum(count, 1)
         return Spread(count, mean, (((filled - mean) * present) ** 2).sum(0))
 
     def __add__(self, other: "Spread") -> "Spread":
@@ -64,14 +72,31 @@ def half_widths(stderr: np.ndarray, df: Any, level: float) -> np.ndarray:
     """Of the intervals: by the t distribution where there are degrees of freedom, else by the normal."""
     if df is None:
         return stderr * scipy.special.ndtri((1 + level) / 2)
-    distinct, which = np.unique(df, return_inverse=True)
-    critical = scipy.special.stdtrit(distinct, (1 + level) / 2)[which].reshape(np.shape(df))
+    if namespace(stderr) is np:
+        distinct, which = np.unique(df, return_inverse=True)
+        critical = scipy.special.stdtrit(distinct, (1 + level) / 2)[which].reshape(np.shape(df))
+    else:
+        critical = _interpolated_critical(df.astype(stderr.dtype), level)
     return stderr * critical.reshape(critical.shape + (1,) * (stderr.ndim - critical.ndim))
+
+
+def _interpolated_critical(df: Any, level: float) -> Any:
+    """JAX has no t quantile. Its logarithm is smooth in 1 / df, so a Chebyshev series gives it to rounding."""
+
+    def exact(points: Any) -> Any:
+        return np.log(scipy.special.stdtrit(2 * LEAST_TRACED_DF / (points + 1), (1 + level) / 2))
+
+    terms = np.polynomial.chebyshev.chebinterpolate(exact, _QUANTILE_DEGREE)
+    point, latest, before = 2 * LEAST_TRACED_DF / df - 1, 0.0, 0.0
+    for term in terms[:0:-1]:
+        latest, before = term + 2 * point * latest - before, latest
+    return jnp.exp(terms[0] + point * latest - before)
 
 
 def indicator(event: np.ndarray, *sources: np.ndarray) -> Spread:
     """The rate of `event`, over the replicates whose `sources` are all there."""
-    return Spread.of(np.where(np.isnan(sum(sources)), np.nan, event))
+    xp = namespace(sources[0])
+    return Spread.of(xp.where(xp.isnan(sum(sources)), np.float64(np.nan), event))
 
 
 def rate(spread: Spread, total: Any) -> Measure:
@@ -89,8 +114,15 @@ class _Largest:
 
     @staticmethod
     def of(values: np.ndarray) -> "_Largest":
-        padded = np.concatenate([np.fmax(values, 0), np.zeros((_TOP, *values.shape[1:]))])
-        return _Largest(np.sort(np.partition(padded, -_TOP, axis=0)[-_TOP:], axis=0))
+        if namespace(values) is np:
+            padded = np.concatenate([np.fmax(values, 0), np.zeros((_TOP, *values.shape[1:]))])
+            return _Largest(np.sort(np.partition(padded, -_TOP, axis=0)[-_TOP:], axis=0))
+        # XLA would sort every column whole.
+        left, found = jnp.fmax(values, 0), []
+        for _ in range(_TOP):
+            found.append(left.max(0))
+            left = jnp.where(jnp.arange(len(left))[:, None] == left.argmax(0), 0, left)
+        return _Largest(jnp.stack(found[::-1]))
 
     def __add__(self, other: "_Largest") -> "_Largest":
         return _Largest.of(np.concatenate([self.values, other.values]))
@@ -109,11 +141,11 @@ class Tally(NamedTuple):
 
     @staticmethod
     def of(estimates: np.ndarray, truth: Any, stderr: Any = None, df: Any = None, level: float = 0.95) -> "Tally":
-        error = estimates - truth
-        stderr = np.where(np.isnan(error), np.nan, np.nan if stderr is None else stderr)
+        xp, error = namespace(estimates), estimates - truth
+        stderr = xp.where(xp.isnan(error), np.nan, np.nan if stderr is None else stderr)
         reach = half_widths(stderr, df, level)
         covered, rejected = indicator(abs(error) <= reach, reach), indicator(abs(estimates) > reach, reach)
-        squared, finite = error**2, np.where(np.isinf(stderr), np.nan, stderr)
+        squared, finite = error**2, xp.where(xp.isinf(stderr), np.nan, stderr)
         spreads = Spread.of(error), Spread.of(squared), _Largest.of(squared), Spread.of(finite**2)
         return Tally(np.int64(len(error)), *spreads, covered, rejected)
 
@@ -197,12 +229,13 @@ class Joint:
 
     @staticmethod
     def of(errors: np.ndarray) -> "Joint":
-        errors = errors.reshape(len(errors), -1)
-        table = np.column_stack([errors, (errors**2).sum(1)])
-        table = table[~np.isnan(table[:, -1])]
-        mean = table.sum(0) / max(len(table), 1)
-        table -= mean
-        return Joint(np.int64(len(table)), mean, table.T @ table)
+        xp, errors = namespace(errors), errors.reshape(len(errors), -1)
+        table = xp.column_stack([errors, (errors**2).sum(1)])
+        complete = ~xp.isnan(table[:, -1:])
+        table, count = xp.where(complete, table, 0), complete.sum()
+        mean = table.sum(0) / xp.maximum(count, 1)
+        table = (table - mean) * complete
+        return Joint(count, mean, matmul(table.T, table))
 
     def __add__(self, other: "Joint") -> "Joint":
         count, gap = self.count + other.count, other.mean - self.mean
