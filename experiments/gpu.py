@@ -22,7 +22,9 @@ import jaxreg as jr
 from experiments.benchmarks import simulation, tuning
 from experiments.benchmarks.harness import Row, describe_machine, print_races, relative_difference, table
 
-_TESTS = ("cases", "fit", "derivatives", "risk", "validation", "lasso", "subsets", "shrinkage", "infer", "simulate")
+_TESTS = "accelerator cases fit derivatives risk validation tuned lasso subsets shrinkage infer simulate"
+# Without batches himalaya needs over 100 GB.
+_HIMALAYA_BATCHES = {"n_targets_batch": 10_000, "n_targets_batch_refit": 5000, "n_alphas_batch": 5}
 _FLOAT32_LIMIT = 1e-4
 
 
@@ -30,8 +32,11 @@ def run_tests() -> bool:
     if absent := [name for name in ("pytest", "hypothesis", "mpmath") if not importlib.util.find_spec(name)]:
         print(f"Numerical tests: **not run**, for want of {', '.join(absent)}.\n")
         return False
-    files = [f"tests/test_{name}.py" for name in _TESTS]
-    command = [sys.executable, "-m", "pytest", "-o", "addopts=", "-q", "--tb=short", "-m", "not thorough", *files]
+    files = [f"tests/test_{name}.py" for name in _TESTS.split()]
+    options = ["-o", "addopts=", "-q", "--tb=short", "--on-device", "-m", "not thorough"]
+    if importlib.util.find_spec("xdist"):
+        options += ["-n", "auto", "--maxprocesses", "16", "--dist", "worksteal"]
+    command = [sys.executable, "-m", "pytest", *options, *files]
     result = subprocess.run(command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True)
     print(f"Numerical tests: {result.stdout if result.returncode else result.stdout.splitlines()[-1]}\n")
     return result.returncode == 0
@@ -82,7 +87,7 @@ def races(shrink: int) -> list[Row]:
             f"5-fold per target, {n:,} x {p:,}, {targets:,} targets",
             "himalaya",
             10,
-            partial(tuning.per_target, n, p, targets),
+            partial(tuning.per_target, n, p, targets, **_HIMALAYA_BATCHES),
         ),
         Row(f"simulation, {replicates:,} replicates", "batched torch", 2, partial(study, batched_torch)),
         Row(

@@ -60,8 +60,10 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
 
 def run(race: Race, seconds: float = _SECONDS_PER_SIDE, rounds: int = _ROUNDS) -> Timing:
     """Medians after a warm-up, with the sides taking turns so that drift in the machine hits both."""
-    first_call, ours = timed(race.ours)
+    # The peer goes first, since JAX never hands back a card's memory.
     peer_warm_up, theirs = timed(race.peer)
+    time.sleep(_SETTLE_SECONDS)
+    first_call, ours = timed(race.ours)
     samples: tuple[list[float], list[float]] = ([], [])
     for _ in range(rounds):
         for side, times in zip((race.ours, race.peer), samples, strict=True):
@@ -83,7 +85,8 @@ def peers() -> Any:
 
 def describe_machine() -> str:
     installed = {each.name: each.version for each in metadata.distributions()}
-    packages = ", ".join(f"{name} {installed[name]}" for name in ("jax", "numpy", "scikit-learn") if name in installed)
+    names = ("jax", "numpy", "scikit-learn", "himalaya", "torch")
+    packages = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
     return f"Device: {jax.devices()[0].device_kind}; {os.cpu_count()} {platform.machine()} cores; {packages}."
 
 

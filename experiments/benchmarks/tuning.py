@@ -12,11 +12,20 @@ from experiments.benchmarks.harness import Race, Row, peers, table
 
 
 def _himalaya() -> tuple[Any, Any]:
-    """Its ridge module, and a function that brings its arrays to the host."""
+    """Its ridge module, and a function that brings its arrays to the host and frees the card."""
     from himalaya import backend, ridge
 
-    on_gpu = jax.default_backend() == "gpu" and importlib.util.find_spec("torch")
-    return ridge, backend.set_backend("torch_cuda" if on_gpu else "numpy").to_numpy
+    if jax.default_backend() != "gpu" or not importlib.util.find_spec("torch"):
+        return ridge, backend.set_backend("numpy").to_numpy
+    import torch
+
+    to_numpy = backend.set_backend("torch_cuda").to_numpy
+
+    def leave_card(array: Any) -> np.ndarray:
+        torch.cuda.empty_cache()
+        return to_numpy(array)
+
+    return ridge, leave_card
 
 
 def leave_one_out(n: int, p: int) -> Race:
