@@ -11,7 +11,7 @@ from oracles import FOUR_POINTS, B, U, V, W, assert_close
 import jaxreg as jr
 
 
-@pytest.fixture(params=["eager", "compressed", "jit"])
+@pytest.fixture(params=["eager", "compressed", pytest.param("jit", marks=pytest.mark.thorough)])
 def fit(request):
     def through_compress(estimator, X, y, weights=None):
         return jr.fit(estimator, jr.compress(X, y, weights=weights))

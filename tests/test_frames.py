@@ -185,6 +185,7 @@ def test_compressed_parts_with_different_levels_present_fit_as_the_whole(rng, n)
         assert_close(jr.cv_error(jr.Ridge(), data), error, 1e-10)
 
 
+@pytest.mark.thorough
 def test_labelled_arguments_in_another_order_are_refused(rng):
     X, y = pd.DataFrame(rng.normal(size=(12, 3)), columns=list("abc")), rng.normal(size=12)
     labels, slopes = pd.Series(np.arange(12) // 4), pd.Series([1.0, 2.0, 3.0], list("abc"))

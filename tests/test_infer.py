@@ -32,7 +32,7 @@ def test_every_digit_of_a_polynomial_with_large_residuals(rng):
     np.testing.assert_allclose([fit.intercept, *fit.coef], [exact.intercept, *exact.coef], rtol=1e-15)
 
 
-@pytest.mark.parametrize("case", ["ols", "weighted"])
+@pytest.mark.parametrize("case", ["ols", pytest.param("weighted", marks=pytest.mark.thorough)])
 def test_every_field_of_r(reference, prostate, case):
     (X, y, new, _), theirs = prostate, reference("r/lm.json")[case]
     weights, test_weights = theirs.pop("weights", None), theirs.pop("test_weights", None)
@@ -86,6 +86,7 @@ def test_agrees_with_statsmodels(rng, n, cov):
         jax.tree.map(lambda leaf: np.asarray(leaf)[None], result).contrast(contrasts)
 
 
+@pytest.mark.thorough
 def test_summary_inflation_and_no_intercept(rng):
     X, y = table(rng, 30, 3)
     result = jr.infer(jr.OLS(), X, y)
@@ -166,6 +167,7 @@ def test_a_line_and_its_best_linear_unbiased_weights():
     assert not jr.linear.is_unbiased(jr.linear.weights(jr.Ridge(1e-3), x).slopes, x)
 
 
+@pytest.mark.thorough
 def test_gauss_markov_and_generalised_least_squares(rng):
     (X, y), beta, contrast = table(rng, 12, 3), np.ones(3), rng.normal(size=3)
     cov = 0.7 ** abs(np.arange(12) - np.arange(12)[:, None]) * np.outer(*[rng.uniform(1, 3, 12)] * 2)

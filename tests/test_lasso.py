@@ -56,6 +56,7 @@ def test_the_default_grid_ends_where_the_first_slope_enters(rng):
     assert_close(fits.coef[0], exact_ridge(X, y).coef, 1e-2)
 
 
+@pytest.mark.thorough
 def test_limits_are_least_squares_and_ridge(rng):
     for shape in [(30, 5), (5, 30)]:
         X, y = table(rng, *shape)

@@ -64,6 +64,7 @@ def test_gaussian_rows_have_the_inverse_wishart_mse_and_exact_coverage():
         assert abs(cell["estimate"] - 0.95) < 4 * cell["mcse"]
 
 
+@pytest.mark.thorough
 def test_wide_gaussian_rows_agree_with_exact_risk_averaged_over_x(rng):
     risk = simulate(jr.LinearModel(BETA, n=3, cov=AR1(0.6)), {"ridge": jr.Ridge(5.0)}).risk("ridge")
     designs = rng.multivariate_normal(np.zeros(3), [[1, 0.6, 0.36], [0.6, 1, 0.6], [0.36, 0.6, 1]], (4000, 3))
@@ -148,6 +149,7 @@ def test_mean_against_median_under_t_noise():
     assert [note[:14] for note in performance.notes if "dominate" in note] == ["mean, df = 1.0"]
 
 
+@pytest.mark.thorough
 def test_failures_are_counted_by_reason_and_left_out():
     def draw(key):
         X = jax.random.bernoulli(key, 0.2, (6, 1)) * 1.0

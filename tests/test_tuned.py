@@ -114,6 +114,7 @@ def test_free_group_lams_minimise_the_validation_error(rng, cv, shape):
     assert_close(fit.coef, exact_ridge(X, y, np.asarray(fit.lam)[groups]).coef, 1e-9)
 
 
+@pytest.mark.thorough
 def test_group_lams_per_target_equal_separate_fits_and_zeros_stay(rng):
     (X, Y), penalty = grouped(rng, 60, 12, (2,)), jr.PerGroup([0, 1, 1], [0] + [1] * 5 + [2] * 6)
     Y = np.c_[Y, np.ones(60)]

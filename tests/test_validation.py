@@ -50,6 +50,7 @@ def ridge(lam, options):
     return jr.Ridge(jr.PerFeature(lam) if np.ndim(lam) else lam, **options)
 
 
+@pytest.mark.thorough
 @settings(max_examples=80)
 @given(problems())
 def test_loo_equals_refitting(problem):
@@ -224,6 +225,7 @@ def test_second_order_derivatives(rng, shape, cv):
         assert_close(actual, expected, 1e-8)
 
 
+@pytest.mark.thorough
 def test_float32_gradients_on_wide_data(rng):
     X, y = np.float32(10 * rng.normal(size=(6, 40))), np.float32(rng.normal(size=6))
     ours = jax.jit(jax.grad(lambda X, lam: jr.cv_error(jr.Ridge(lam), X, y), (0, 1)))(X, np.float32(1e-3))

@@ -70,6 +70,7 @@ def test_default_minibatches_reach_the_closed_form_on_collinear_columns():
     )
 
 
+@pytest.mark.thorough
 def test_minibatch_adam_converges_only_with_variance_reduction(data):
     options = {"batch_size": 8, "key": jax.random.key(1), "max_steps": 20_000}
     assert_close(
